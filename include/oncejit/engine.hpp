@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <ranges>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <oncejit/device.hpp>
+#include <oncejit/kernel.hpp>
+#include <oncejit/options.hpp>
+
+namespace oncejit {
+
+namespace jit {
+class EngineState;
+}
+
+/// Loads templates and keeps their binaries. Every member may be called from any thread.
+///
+/// Make one and keep it. What an engine has loaded stays until the process ends, because a captured graph or
+/// another thread may still use it; destroying the engine only ends its background work and its callbacks.
+class ONCEJIT_API Engine {
+ public:
+  explicit Engine(const Options& options = {});
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  /// Reads a template and every header it includes. Its name is the file's, less the extension.
+  Template load(const std::filesystem::path& file, const TemplateOptions& options = {});
+  /// The same for a template held in a string.
+  Template load_source(std::string_view name, std::string_view source, const TemplateOptions& options = {});
+  /// One of the templates that ship in the library.
+  Template builtin(std::string_view name);
+  static std::vector<std::string> builtins();
+
+  /// The devices that this engine can launch on; none where there is no driver or no GPU.
+  [[nodiscard]] std::vector<DeviceInfo> devices() const;
+  /// One device. Where there is none, the error says why.
+  [[nodiscard]] const DeviceInfo& device(Device device = {}, Stream stream = nullptr) const;
+  /// Waits for the stream's work, and throws if a kernel in it failed.
+  void synchronize(Device device = {}, Stream stream = nullptr) const;
+
+  [[nodiscard]] Buffer allocate(DType dtype, std::size_t count, Device device = {}) const;
+  template <std::ranges::contiguous_range Range>
+  requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
+  [[nodiscard]] Buffer upload(const Range& values, Device device = {}) const {
+    Buffer buffer =
+        allocate(*detail::dtype_of<std::ranges::range_value_t<Range>>(), std::size(values), device);
+    buffer.write(std::as_bytes(std::span(values)));
+    return buffer;
+  }
+
+  [[nodiscard]] Counters counters() const { return total(counters_by_template()); }
+  [[nodiscard]] CountersByTemplate counters_by_template() const;
+
+  /// The options in force, with every optional field set.
+  [[nodiscard]] const Options& options() const;
+
+ private:
+  jit::EngineState* state_;
+};
+
+}  // namespace oncejit

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include <oncejit/observe.hpp>
+
+namespace oncejit {
+
+/// How an `Engine` works. A field left unset takes the environment variable beside it, then the default.
+struct ONCEJIT_API Options {
+  /// `ONCEJIT_CACHE_DIR`; `oncejit` in the XDG cache folder. An empty path turns the disk cache off.
+  std::optional<std::filesystem::path> cache_dir;
+  /// `ONCEJIT_CACHE_MAX_SIZE`, such as `500M`; 4 GiB. In bytes.
+  std::optional<std::uint64_t> cache_max_size;
+  /// `ONCEJIT_CACHE_SHARED`; no. Entries are code, so this trusts everyone who can write the folder.
+  std::optional<bool> cache_shared;
+  /// `ONCEJIT_EMULATE`; 0. With 32 or 64, kernels run on the CPU with that warp width.
+  std::optional<int> emulate;
+  /// `ONCEJIT_FROZEN`; no. A request that would compile is an error.
+  std::optional<bool> frozen;
+  /// `ONCEJIT_STRICT`; no. A compile storm is an error instead of a warning.
+  std::optional<bool> strict;
+  /// `ONCEJIT_LOG`; `warn`. Each compile is logged at `info`.
+  std::optional<LogLevel> log_level;
+  /// `ONCEJIT_NVRTC` and `ONCEJIT_HIPRTC`: the compiler's library file. Empty means the usual places.
+  std::optional<std::filesystem::path> nvrtc;
+  std::optional<std::filesystem::path> hiprtc;
+
+  /// How long to wait for another process's compile before taking it over.
+  std::chrono::milliseconds lock_timeout{30'000};
+  /// Takes the log lines instead of standard error.
+  std::function<void(LogLevel, std::string_view)> log_sink;
+  /// Called on the thread where the event happened. It must not wait for the kernel that the event is about.
+  std::function<void(const Event&)> on_event;
+
+  /// These options with every optional field set. A malformed variable is an error that names it.
+  [[nodiscard]] Options resolved() const;
+};
+
+/// `500M`, `1.5 GiB`, `2GB`, `4096`: K, M, G, T and KiB, MiB, ... count in 1024s, and KB, MB, ... in 1000s.
+ONCEJIT_API std::uint64_t parse_size(std::string_view text);
+
+}  // namespace oncejit

@@ -1,0 +1,84 @@
+// The element types. A template with a dtype in a domain gets this file without asking.
+#pragma once
+
+#include <oncejit/platform.hpp>
+
+#if !defined(ONCEJIT_CUDA) || __CUDA_ARCH__ < 800
+#include <oncejit/float_bits.hpp>
+#endif
+
+namespace oncejit {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+namespace detail {
+
+struct IeeeFormat {
+  static ONCEJIT_DEVICE float widen(u16 bits) {
+#if defined(ONCEJIT_CUDA)
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#elif defined(ONCEJIT_HIP)
+    return __builtin_bit_cast(_Float16, bits);
+#else
+    return __uint_as_float(portable::f32_from_f16(bits));
+#endif
+  }
+
+  static ONCEJIT_DEVICE u16 narrow(float value) {
+#if defined(ONCEJIT_CUDA)
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#elif defined(ONCEJIT_HIP)
+    return __builtin_bit_cast(u16, static_cast<_Float16>(value));
+#else
+    return portable::f16_from_f32(__float_as_uint(value));
+#endif
+  }
+};
+
+struct BrainFormat {
+  static ONCEJIT_DEVICE float widen(u16 bits) { return __uint_as_float(static_cast<u32>(bits) << 16); }
+
+  static ONCEJIT_DEVICE u16 narrow(float value) {
+#if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 800
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
+    return portable::bf16_from_f32(__float_as_uint(value));
+#endif
+  }
+};
+
+}  // namespace detail
+
+/// A 16-bit float for storage. It converts to and from `float`, so arithmetic on it is done in `float`.
+template <class Format>
+struct Float16 {
+  u16 bits;
+
+  Float16() = default;
+  ONCEJIT_DEVICE Float16(float value) : bits(Format::narrow(value)) {}
+  ONCEJIT_DEVICE operator float() const { return Format::widen(bits); }
+  ONCEJIT_DEVICE Float16& operator+=(float other) { return *this = *this + other; }
+  ONCEJIT_DEVICE Float16& operator-=(float other) { return *this = *this - other; }
+  ONCEJIT_DEVICE Float16& operator*=(float other) { return *this = *this * other; }
+  ONCEJIT_DEVICE Float16& operator/=(float other) { return *this = *this / other; }
+};
+
+using f16 = Float16<detail::IeeeFormat>;
+using bf16 = Float16<detail::BrainFormat>;
+
+}  // namespace oncejit

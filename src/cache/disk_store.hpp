@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <oncejit/binary.hpp>
+#include <oncejit/observe.hpp>
+
+namespace oncejit::cache {
+
+struct StoreOptions {
+  std::filesystem::path dir;  // empty: nothing is stored and nothing is found
+  std::uint64_t max_size = 0;
+  bool shared = false;
+  std::chrono::milliseconds lock_timeout{};
+  std::function<void(const std::string&)> warn;  // called at most once, and never inside a NoFork
+};
+
+struct Found {
+  std::optional<Binary> binary;
+  std::string damage;  // what is wrong with the entry, where there is one that cannot be used
+};
+
+/// The right to compile one key, among all processes that use the folder.
+class KeyLock {};
+
+/// The cache folder as the engine uses it. It can only make things faster: no member throws or waits without
+/// bound, whatever state the folder is in. All may be called from several threads.
+class DiskStore {
+ public:
+  explicit DiskStore(StoreOptions options);
+
+  /// Marks the entry as used.
+  Found find(const Key& key);
+  /// An entry that came in a bundle, whichever compiler made it.
+  Found find_bundled(const Digest& digest);
+
+  /// Waits until no other process is compiling the key, or until `lock_timeout` has passed. Look again
+  /// afterwards: the other process has usually stored the entry.
+  KeyLock lock(const Key& key);
+
+  /// Stores an entry, in place of a damaged one, and keeps the folder within its size limit.
+  void put(const Binary& binary);
+
+  /// The latest records stored under a template's name, newest last, whether or not their entries remain.
+  /// The cost does not depend on the number of entries.
+  std::vector<Record> recent(std::string_view name);
+  /// Reads an entry without marking it as used.
+  std::optional<Binary> peek(const Key& key);
+
+  /// Adds to the totals that `oncejit stats` shows.
+  void add_counters(const CountersByTemplate& increase);
+};
+
+}  // namespace oncejit::cache

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <oncejit/binary.hpp>
+
+namespace oncejit::cache {
+
+Hash hash_of(std::string_view bytes);
+
+/// Hashes a sequence of fields. Each goes in with its length, so that no two sequences run together alike.
+class Hasher {
+ public:
+  Hasher& add(std::string_view text);
+  Hasher& add(std::uint64_t number);
+  Hasher& add(const Hash& hash);
+  [[nodiscard]] Hash finish() const { return hash_of(fields_); }
+
+ private:
+  std::string fields_;
+};
+
+}  // namespace oncejit::cache

@@ -10,7 +10,7 @@ add_custom_command(
 # The tests link these objects, to reach what the shared library hides.
 add_library(oncejit_objects OBJECT ${sources} embedded.cpp)
 target_include_directories(oncejit_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR}/kernel_sources)
-target_include_directories(oncejit_objects SYSTEM PUBLIC ${ONCEJIT_CUDA_INCLUDE_DIR}
+target_include_directories(oncejit_objects SYSTEM PUBLIC ${ONCEJIT_CUDA_INCLUDE_DIR} ${ONCEJIT_SODIUM_INCLUDE_DIR}
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(oncejit_objects PRIVATE
@@ -25,5 +25,7 @@ add_library(oncejit::oncejit ALIAS oncejit)
 target_link_libraries(oncejit PRIVATE oncejit_objects)
 target_include_directories(oncejit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(oncejit PUBLIC cxx_std_20)
-target_link_options(oncejit PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
-set_target_properties(oncejit PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# nodelete: fork handlers and thread-local destructors point into the library for the life of the process.
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(oncejit PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-z,nodelete)
+set_target_properties(oncejit PROPERTIES LINK_DEPENDS ${exports})

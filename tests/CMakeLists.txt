@@ -1,7 +1,47 @@
-find_package(Catch2 3.4 REQUIRED)
+# Test code is compiled once and run once, so optimizing it costs more than it saves.
+add_compile_options(-O0)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(oncejit_tests ${sources})
 target_include_directories(oncejit_tests PRIVATE .)
 target_link_libraries(oncejit_tests PRIVATE oncejit_objects Catch2::Catch2WithMain)
-set_target_properties(oncejit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# <iostream> is needed: a Catch2 built by g++ 13 leaves it to libstdc++ to set up std::cout, and that of g++ 12 does not.
+target_precompile_headers(oncejit_tests PRIVATE
+  <algorithm> <chrono> <filesystem> <functional> <iostream> <map> <memory> <mutex> <optional> <random> <thread>
+  <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
+
+file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
+foreach(source IN LISTS programs)
+  cmake_path(GET source STEM name)
+  add_executable(oncejit_${name} ${source})
+  target_include_directories(oncejit_${name} PRIVATE .)
+  target_link_libraries(oncejit_${name} PRIVATE oncejit_objects)
+  add_dependencies(oncejit_tests oncejit_${name})
+endforeach()
+
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE oncejit::oncejit)
+endforeach()
+
+file(GLOB fake_cuda_sources CONFIGURE_DEPENDS fake_cuda/*.cpp)
+list(FILTER fake_cuda_sources EXCLUDE REGEX "_test\\.cpp$")
+if(fake_cuda_sources)
+  add_library(fake_cuda SHARED ${fake_cuda_sources})
+  target_include_directories(fake_cuda PRIVATE .)
+  target_include_directories(fake_cuda SYSTEM PRIVATE ${ONCEJIT_CUDA_INCLUDE_DIR})
+  set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 CXX_VISIBILITY_PRESET default
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_cuda)
+  add_dependencies(oncejit_tests fake_cuda)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
+include(Catch)
+catch_discover_tests(oncejit_tests DISCOVERY_MODE PRE_TEST PROPERTIES SKIP_RETURN_CODE 4)
+
+# A sanitized library needs its sanitizer in every program that loads it, so it is no package.
+if(NOT ONCEJIT_SANITIZE)
+  add_subdirectory(packaging)
+endif()

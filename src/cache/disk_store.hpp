@@ -1,20 +1,26 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include <oncejit/binary.hpp>
 #include <oncejit/observe.hpp>
 
+#include "cache/held_file.hpp"
+#include "cache/layout.hpp"
+
 namespace oncejit::cache {
 
 struct StoreOptions {
-  std::filesystem::path dir;  // empty: nothing is stored and nothing is found
-  std::uint64_t max_size = 0;
+  std::filesystem::path dir;   // empty: nothing is stored and nothing is found
+  std::uint64_t max_size = 0;  // of the compiled entries together; 0 is no limit
   bool shared = false;
   std::chrono::milliseconds lock_timeout{};
   std::function<void(const std::string&)> warn;  // called at most once, and never inside a NoFork
@@ -25,8 +31,9 @@ struct Found {
   std::string damage;  // what is wrong with the entry, where there is one that cannot be used
 };
 
-/// The right to compile one key, among all processes that use the folder.
-class KeyLock {};
+/// The right to compile one key, among all processes that use the folder. It is false where the folder gave
+/// no lock; the caller compiles all the same.
+using KeyLock = HeldFile;
 
 /// The cache folder as the engine uses it. It can only make things faster: no member throws or waits without
 /// bound, whatever state the folder is in. All may be called from several threads.
@@ -39,8 +46,8 @@ class DiskStore {
   /// An entry that came in a bundle, whichever compiler made it.
   Found find_bundled(const Digest& digest);
 
-  /// Waits until no other process is compiling the key, or until `lock_timeout` has passed. Look again
-  /// afterwards: the other process has usually stored the entry.
+  /// Waits until no other process is compiling the key. After `lock_timeout` one waiter takes over, and none
+  /// waits more than three times that. Look again afterwards: the other process has usually stored the entry.
   KeyLock lock(const Key& key);
 
   /// Stores an entry, in place of a damaged one, and keeps the folder within its size limit.
@@ -54,6 +61,16 @@ class DiskStore {
 
   /// Adds to the totals that `oncejit stats` shows.
   void add_counters(const CountersByTemplate& increase);
+
+ private:
+  Found read(Shelf shelf, const Hash& hash, bool mark_used);
+  /// Runs `change` on the folder, which it makes if need be. Returns what went wrong, if anything did.
+  std::optional<std::string> write(const std::function<void(const Folder&)>& change) const;
+  void warn(const std::string& message);
+
+  StoreOptions options_;
+  std::atomic<bool> warned_{false};
+  std::atomic<bool> swept_{false};
 };
 
 }  // namespace oncejit::cache

@@ -1,0 +1,135 @@
+#include "cache/disk_store.hpp"
+
+#include <sys/stat.h>
+
+#include <limits>
+#include <thread>
+
+#include "base/text.hpp"
+#include "cache/encoding.hpp"
+#include "cache/entry_format.hpp"
+#include "cache/eviction.hpp"
+#include "cache/history.hpp"
+#include "cache/stored_counters.hpp"
+
+namespace oncejit::cache {
+namespace {
+
+bool written_by_later_release(const Shard& shard, const std::string& name) try {
+  if (const auto file = shard.folder.open(name)) std::ignore = shard.read_binary(*file, name);
+  return false;
+} catch (const Error& error) {
+  return error.code() == newer_format;
+}
+
+}  // namespace
+
+DiskStore::DiskStore(StoreOptions options) : options_(std::move(options)) {
+  if (options_.max_size == 0) options_.max_size = std::numeric_limits<std::uint64_t>::max();
+  // The program may change its working directory later.
+  std::error_code error;
+  if (auto dir = std::filesystem::absolute(options_.dir, error); !error && !options_.dir.empty())
+    options_.dir = std::move(dir);
+}
+
+Found DiskStore::find(const Key& key) { return read(Shelf::entries, key, true); }
+Found DiskStore::find_bundled(const Digest& digest) { return read(Shelf::bundled, digest, true); }
+std::optional<Binary> DiskStore::peek(const Key& key) { return read(Shelf::entries, key, false).binary; }
+
+KeyLock DiskStore::lock(const Key& key) {
+  const auto asked = HeldFile::Clock::now();
+  KeyLock held;
+  // What keeps a lock from being made keeps the entry from being stored, and `put` warns of that.
+  write([&](const Folder& root) {
+    held = HeldFile::lock(work_folder(root), key.hex(), options_.lock_timeout, asked);
+  });
+  return held;
+}
+
+void DiskStore::put(const Binary& binary) {
+  if (options_.dir.empty()) return;
+  std::string bytes;
+  try {
+    bytes = encode_entry(binary);
+    if (bytes.size() > options_.max_size) {
+      base::fail(Errc::invalid_argument,
+                 "it has {} bytes, and the whole cache may hold {}; raise ONCEJIT_CACHE_MAX_SIZE",
+                 bytes.size(), options_.max_size);
+    }
+  } catch (const std::exception& error) {
+    return warn(base::format("{} is not kept in the disk cache: {}", binary.record.name, error.what()));
+  }
+
+  const auto name = binary.record.request.key().hex();
+  const auto failure = write([&](const Folder& root) {
+    // A killed process leaves litter, and the process that follows it clears that away.
+    if (!swept_.exchange(true)) HeldFile::sweep(work_folder(root));
+    const Shard shard = Shard::make(root, Shelf::entries, name);
+    if (written_by_later_release(shard, name)) return;
+    HeldFile draft = draft_of(root, bytes);
+    StoreLock store_lock(root, options_.lock_timeout);
+    store_lock.reserve(bytes.size(), options_.max_size);
+    draft.publish(shard.folder, name);
+    add_to_history(root, binary.record);
+  });
+  if (failure) {
+    warn(base::format(
+        "compiled kernels are not kept for the next run (ONCEJIT_CACHE_DIR picks another folder): {}",
+        *failure));
+  }
+}
+
+std::vector<Record> DiskStore::recent(std::string_view name) try {
+  const auto root = find_root(options_.dir, options_.shared);
+  return root ? read_history(*root, name) : std::vector<Record>();
+} catch (const std::exception&) {
+  return {};
+}
+
+// A failure draws no warning, because a read-only folder that serves every request is in good order.
+void DiskStore::add_counters(const CountersByTemplate& increase) {
+  if (total(increase) != Counters()) write([&](const Folder& root) { add_stored_counters(root, increase); });
+}
+
+Found DiskStore::read(Shelf shelf, const Hash& hash, bool mark_used) {
+  std::string failure;
+  try {
+    const auto name = hash.hex();
+    const auto root = find_root(options_.dir, options_.shared);
+    const auto shard = root ? Shard::find(*root, shelf, name) : std::nullopt;
+    const auto file = shard ? shard->folder.open(name) : std::nullopt;
+    if (!file) return {};
+    Found found{.binary = shard->read_binary(*file, name)};
+    if (mark_used) ::futimens(file->file.descriptor(), nullptr);
+    return found;
+  } catch (const Error& error) {
+    if (error.code() == Errc::damaged) return {.damage = error.what()};
+    if (error.code() == newer_format) return {};
+    failure = error.what();
+  } catch (const std::bad_alloc&) {
+    failure = "an entry does not fit in memory";
+  }
+  warn("the disk cache is passed over: " + failure);
+  return {};
+}
+
+std::optional<std::string> DiskStore::write(const std::function<void(const Folder&)>& change) const {
+  if (options_.dir.empty()) return std::nullopt;
+  // The folder can be deleted between any two steps, and what another user has just made is closed to this
+  // one for a moment.
+  for (int attempt = 1;; ++attempt) {
+    try {
+      change(make_root(options_.dir, options_.shared));
+      return std::nullopt;
+    } catch (const std::exception& error) {
+      if (attempt == 3) return error.what();
+    }
+    if (options_.shared) std::this_thread::sleep_for(std::chrono::milliseconds(5 * attempt));
+  }
+}
+
+void DiskStore::warn(const std::string& message) {
+  if (options_.warn && !warned_.exchange(true)) options_.warn(message);
+}
+
+}  // namespace oncejit::cache

@@ -1,0 +1,90 @@
+#include "base/process.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <system_error>
+
+#include "base/text.hpp"
+
+namespace oncejit::base {
+namespace {
+
+/// Unlike a pipe, a file in memory never fills up, and a forked child that inherits it holds nobody up.
+File capture_file() {
+  const File created(::memfd_create("oncejit-output", MFD_CLOEXEC));
+  // Where this process has closed a standard stream, the file must not take that stream's number.
+  File file(created ? ::fcntl(created.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1);
+  if (!file || ::fcntl(file.descriptor(), F_SETFL, O_APPEND) != 0) {
+    fail(Errc::io, "cannot capture a program's output: {}", system_message());
+  }
+  return file;
+}
+
+std::string captured_text(const File& file) { return file.read(0, ::lseek(file.descriptor(), 0, SEEK_END)); }
+
+std::vector<std::string> environment_of(const Command& command) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; command.inherit_environment && *entry != nullptr; ++entry) {
+    const std::string variable = *entry;
+    if (!command.environment.contains(variable.substr(0, variable.find('=')))) variables.push_back(variable);
+  }
+  for (const auto& [name, value] : command.environment) {
+    if (value) variables.push_back(name + '=' + *value);
+  }
+  return variables;
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (std::size_t i = 0; i < strings.size(); ++i) pointers[i] = strings[i].data();
+  return pointers;
+}
+
+bool reap(pid_t id, int& status) { return TEMP_FAILURE_RETRY(::waitpid(id, &status, 0)) == id; }
+
+}  // namespace
+
+Process::Process(const Command& command) : output_(capture_file()), errors_(capture_file()) {
+  auto arguments = command.arguments;
+  auto variables = environment_of(command);
+  const char* program = arguments.at(0).c_str();
+  const auto argument_list = null_terminated(arguments);
+  const auto variable_list = null_terminated(variables);
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, output_.descriptor(), STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, errors_.descriptor(), STDERR_FILENO);
+  if (!command.working_dir.empty())
+    ::posix_spawn_file_actions_addchdir_np(&actions, command.working_dir.c_str());
+  const int error =
+      ::posix_spawnp(&id_, program, &actions, nullptr, argument_list.data(), variable_list.data());
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) fail(Errc::io, "cannot run {}: {}", program, std::generic_category().message(error));
+}
+
+Process::~Process() {
+  if (id_ == 0) return;
+  ::kill(id_, SIGKILL);
+  int status = 0;
+  reap(id_, status);
+}
+
+Finished Process::wait() {
+  int status = 0;
+  if (!reap(std::exchange(id_, 0), status)) {
+    fail(Errc::io, "cannot learn how a program ended: {}; do not ignore SIGCHLD", system_message());
+  }
+  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+          .output = captured_text(output_),
+          .errors = captured_text(errors_)};
+}
+
+}  // namespace oncejit::base

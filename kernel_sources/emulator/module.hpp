@@ -75,6 +75,8 @@ __attribute__((no_sanitize("undefined"))) void __ubsan_handle_divrem_overflow_ab
   oncejit_emulator::fail("assertion failed: ", message, file, line);
 }
 
+#define __builtin_trap() __trap()  // HIP's spelling
+
 #if defined(NDEBUG)
 #define assert(...) static_cast<void>(0)
 #else

@@ -26,7 +26,8 @@ ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
 
 template <class T, int count>
 ONCEJIT_DEVICE void store(T* to, const Vector<T, count>& vector) {
-  *reinterpret_cast<Vector<T, count>*>(to) = vector;
+  auto& place = *reinterpret_cast<Vector<T, count>*>(to);  // clang checks alignment here, not in `=`
+  place = vector;
 }
 
 template <class To, class From, int count>

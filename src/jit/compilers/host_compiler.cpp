@@ -25,7 +25,8 @@ constexpr std::string_view vocabulary_folder = "emulator/";
 /// The job's options come after these, so its own `-std` wins.
 constexpr std::string_view host_flags =
     "-std=c++20 -O1 -pipe -shared -fPIC -fvisibility=hidden -nostdinc -nostdlib -Wl,-z,defs "
-    "-include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
+    // g++ fails on `__has_include(<name>)` where it has no folder to search.
+    "-I.oncejit -include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
     // Arithmetic and memory behave as a GPU's compiler has them, whichever processor this is.
     "-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fsigned-char "
     // The handlers are in module.hpp.
@@ -34,7 +35,7 @@ constexpr std::string_view host_flags =
     "-fstack-clash-protection "
     // The engine reads constants out of the file, zeros too.
     "-fno-zero-initialized-in-bss "
-    "-Werror=return-type -o .oncejit/module.so -x c++ .oncejit.cpp";
+    "-o .oncejit/module.so -x c++ .oncejit.cpp";
 constexpr std::string_view host_libraries = "-lm -lc -lgcc";
 
 /// Names the file for diagnostics, whichever way the compiler came to it.

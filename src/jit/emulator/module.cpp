@@ -18,9 +18,11 @@ base::Library load_from_memory(std::string_view code) try {
   struct stat status {};
   if (!file || ::fstat(file.descriptor(), &status) != 0) base::fail(Errc::io, "{}", base::system_message());
   file.write(code);
+  // A debugger opens the same path, and for it `self` would be the debugger.
+  std::error_code reported_by_the_loader;
+  std::string path = std::filesystem::canonical("/proc/self", reported_by_the_loader) / "fd/";
   // The loader takes a path that it has seen for the library that it loaded then, and descriptors are reused.
   // So the path also spells the file's inode number, in steps that lead nowhere.
-  std::string path = "/proc/self/fd/";
   for (auto bits = status.st_ino; bits != 0; bits /= 2) path += bits % 2 == 0 ? "/" : "./";
   return base::Library(path + std::to_string(file.descriptor()));
 } catch (const Error& error) {

@@ -71,7 +71,10 @@ bool bind_to_dynamic_memory(std::span<Piece> statement) {
   for (std::size_t i = 1; i + 2 < statement.size(); ++i) {
     if (statement[i + 1].text != "[" || statement[i + 2].text != "]") continue;
     statement[i].text = "(&" + statement[i].text + ")";
-    while (i + 1 < statement.size() && statement[i + 1].text != ",") ++i;
+    // The declarator ends at a comma, or with its line: a macro may leave out the semicolon.
+    while (i + 1 < statement.size() && statement[i + 1].text != "," &&
+           statement[i + 1].space.find('\n') == std::string_view::npos)
+      ++i;
     statement[i].text += " = ::oncejit_emulator::DynamicShared()";
     found = true;
   }
@@ -91,7 +94,6 @@ std::string respell_shared_declarations(std::string_view source) {
         std::find_if(start, end, [](const Piece& piece) { return piece.text == "__shared__"; });
     const auto external = std::find_if(start, end, [](const Piece& piece) { return piece.text == "extern"; });
     if (shared != end && external != end && bind_to_dynamic_memory({shared, end})) {
-      // Only an attribute may stand before `alignas`, so `static` goes behind it too.
       external->text = "";
       shared->text = "static";
     }

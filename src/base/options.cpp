@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include <oncejit/options.hpp>
+
+#include "base/environment.hpp"
+#include "base/text.hpp"
+
+namespace oncejit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint64_t default_cache_size = std::uint64_t{4} << 30U;
+
+template <class T>
+T choose(std::string_view text, std::initializer_list<std::pair<std::string_view, T>> choices) {
+  const std::string word = base::lower_case(base::trim(text));
+  std::vector<std::string_view> names;
+  for (const auto& [name, value] : choices) {
+    if (name == word) return value;
+    names.push_back(name);
+  }
+  base::fail(Errc::invalid_argument, "'{}' is not one of {}", text, base::join(names, ", "));
+}
+
+bool parse_switch(std::string_view text) {
+  return choose<bool>(text, {{"1", true},
+                             {"true", true},
+                             {"yes", true},
+                             {"on", true},
+                             {"0", false},
+                             {"false", false},
+                             {"no", false},
+                             {"off", false}});
+}
+
+int parse_warp_width(std::string_view text) { return choose<int>(text, {{"32", 32}, {"64", 64}, {"0", 0}}); }
+
+LogLevel parse_log_level(std::string_view text) {
+  return choose<LogLevel>(text, {{"debug", LogLevel::debug},
+                                 {"info", LogLevel::info},
+                                 {"warn", LogLevel::warn},
+                                 {"warning", LogLevel::warn},
+                                 {"error", LogLevel::error},
+                                 {"off", LogLevel::off}});
+}
+
+/// Container files and service units pass `~` on as it is.
+fs::path parse_path(std::string_view text) {
+  const auto home = base::environment("HOME");
+  return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : fs::path(text);
+}
+
+/// Empty where there is no home folder. The XDG specification has a relative path ignored.
+fs::path default_cache_dir() {
+  const fs::path xdg = base::environment("XDG_CACHE_HOME").value_or("");
+  if (xdg.is_absolute()) return xdg / "oncejit";
+  const auto home = base::environment("HOME");
+  return home ? fs::path(*home) / ".cache/oncejit" : fs::path();
+}
+
+template <class T, class Parse>
+void settle(std::optional<T>& field, const char* variable, const Parse& parse,
+            const std::type_identity_t<T>& fallback) {
+  if (field) return;
+  const auto text = base::environment(variable);
+  try {
+    field = text ? parse(*text) : fallback;
+  } catch (const Error& error) {
+    base::fail(error.code(), "{}: {}", variable, error.what());
+  }
+}
+
+}  // namespace
+
+Options Options::resolved() const {
+  Options options = *this;
+  settle(options.cache_dir, "ONCEJIT_CACHE_DIR", parse_path, default_cache_dir());
+  settle(options.cache_max_size, "ONCEJIT_CACHE_MAX_SIZE", parse_size, default_cache_size);
+  settle(options.cache_shared, "ONCEJIT_CACHE_SHARED", parse_switch, false);
+  settle(options.emulate, "ONCEJIT_EMULATE", parse_warp_width, 0);
+  settle(options.frozen, "ONCEJIT_FROZEN", parse_switch, false);
+  settle(options.strict, "ONCEJIT_STRICT", parse_switch, false);
+  // A host's own logger has its own filter.
+  settle(options.log_level, "ONCEJIT_LOG", parse_log_level, log_sink ? LogLevel::info : LogLevel::warn);
+  settle(options.nvrtc, "ONCEJIT_NVRTC", parse_path, {});
+  settle(options.hiprtc, "ONCEJIT_HIPRTC", parse_path, {});
+
+  if (options.emulate != 0 && options.emulate != 32 && options.emulate != 64) {
+    base::fail(Errc::invalid_argument, "emulate is {}, but the emulator's warps have 32 or 64 lanes",
+               *options.emulate);
+  }
+  // The program may change its working folder later.
+  if (!options.cache_dir->empty()) {
+    std::error_code no_working_folder;
+    options.cache_dir = fs::absolute(*options.cache_dir, no_working_folder);
+  }
+  return options;
+}
+
+std::uint64_t parse_size(std::string_view text) {
+  const std::string lower = base::lower_case(base::trim(text));
+  double size = -1;
+  const char* const last = lower.data() + lower.size();
+  auto unit = base::trim({std::from_chars(lower.data(), last, size, std::chars_format::fixed).ptr, last});
+
+  const auto power = unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
+  if (power != std::string_view::npos) {
+    unit.remove_prefix(1);
+    for (std::size_t i = 0; i <= power; ++i) size *= unit == "b" ? 1000 : 1024;
+    if (unit.starts_with('i')) unit.remove_prefix(1);
+  }
+  if ((unit.empty() || unit == "b") && size >= 0 && size < 0x1p63) return static_cast<std::uint64_t>(size);
+  base::fail(Errc::invalid_argument, "'{}' is not a size; write it as in 500M or 1.5GiB", text);
+}
+
+}  // namespace oncejit

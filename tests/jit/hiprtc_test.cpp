@@ -1,0 +1,290 @@
+#include <dlfcn.h>
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <map>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "base/environment.hpp"
+#include "base/files.hpp"
+#include "jit/compilers/compiler.hpp"
+#include "jit/compilers/elf.hpp"
+#include "jit/source/embedded.hpp"
+
+namespace {
+
+using namespace oncejit;
+using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::StartsWith;
+namespace fs = std::filesystem;
+
+std::unique_ptr<jit::Compiler> installed_hiprtc() {
+  try {
+    return jit::find_hiprtc({});
+  } catch (const Error& error) {
+    if (base::environment("ONCEJIT_REQUIRE_COMPILERS")) throw;
+    SKIP(error.what());
+  }
+  return nullptr;
+}
+
+jit::CompileJob job_of(std::string text, std::vector<std::string> kernels = {"fill"},
+                       const char* target = "gfx942") {
+  return {.target = Target(target), .main = {"main.cu", std::move(text)}, .kernels = std::move(kernels)};
+}
+
+constexpr const char* fill_kernel = "__global__ void fill(int* out) { *out = 1; }";
+
+/// The message of the error that `action` must throw.
+std::string refusal(Errc expected, auto action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    CHECK(error.code() == expected);
+    return error.what();
+  }
+  FAIL("nothing was thrown");
+  return {};
+}
+
+std::uint64_t resource(const EntryPoint& kernel, const std::string& name) {
+  return std::map(kernel.resources.begin(), kernel.resources.end()).at(name);
+}
+
+std::string flattened(std::string text) {
+  for (auto at = text.find("#include <oncejit/"); at != std::string::npos;
+       at = text.find("#include <oncejit/")) {
+    text[text.find('>', at)] = '"';
+    text.replace(at, std::strlen("#include <oncejit/"), "#include \"prelude_");
+  }
+  return text;
+}
+
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name), before_(base::environment(name)) {
+    ::setenv(name, value, 1);
+  }
+  ~ScopedVariable() { before_ ? ::setenv(name_, before_->c_str(), 1) : ::unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+}  // namespace
+
+TEST_CASE(
+    "HIPRTC gives machine code for the architecture asked for, with each kernel's symbol and resources") {
+  // The machine numbers are EF_AMDGPU_MACH in LLVM's "User Guide for AMDGPU Backend".
+  const auto [target, machine, lanes] = GENERATE(table<const char*, unsigned, unsigned>(
+      {{"gfx90a", 0x3f, 64}, {"gfx942:sramecc+:xnack-", 0x4c, 64}, {"gfx1100", 0x41, 32}}));
+  const auto compiled =
+      installed_hiprtc()->compile(job_of(R"(
+      template <class T, int count> __global__ void reverse(T* values) {
+        __shared__ T staged[count];
+        staged[threadIdx.x] = values[threadIdx.x];
+        __syncthreads();
+        values[threadIdx.x] = staged[count - 1 - threadIdx.x];
+      }
+      extern "C" __global__ void plain() {})",
+                                         {"reverse<float, 96>", "plain", "reverse<double, 8>"}, target));
+
+  Elf64_Ehdr header{};
+  REQUIRE(compiled.code.size() > sizeof header);
+  std::memcpy(&header, compiled.code.data(), sizeof header);
+  CHECK(header.e_machine == EM_AMDGPU);
+  CHECK((header.e_flags & 0xff) == machine);
+  CHECK(compiled.log.empty());
+
+  REQUIRE(compiled.entry_points.size() == 3);
+  CHECK(compiled.entry_points[0].symbol == "_Z7reverseIfLi96EEvPT_");
+  CHECK(compiled.entry_points[1].symbol == "plain");
+  CHECK(resource(compiled.entry_points[0], "shared_bytes") == 96 * sizeof(float));
+  CHECK(resource(compiled.entry_points[2], "shared_bytes") == 8 * sizeof(double));
+  CHECK(resource(compiled.entry_points[0], "warp_size") == lanes);
+  CHECK(resource(compiled.entry_points[0], "registers") > 0);
+  CHECK(resource(compiled.entry_points[0], "spill_bytes") == 0);
+}
+
+TEST_CASE("HIPRTC reports the spills of a kernel with more live values than registers") {
+  const auto compiled = installed_hiprtc()->compile(job_of(R"(
+      __global__ void fill(volatile float* values) {
+        float held[160];
+        _Pragma("unroll") for (int i = 0; i < 160; ++i) held[i] = values[i];
+        _Pragma("unroll") for (int i = 0; i < 160; ++i) values[159 - i] = held[i];
+      })"));
+  // A block of 1,024 threads, the default bound, leaves each thread 128 registers.
+  CHECK(resource(compiled.entry_points[0], "spill_bytes") >= (160 - 128) * sizeof(float));
+}
+
+TEST_CASE("HIPRTC's listing puts each instruction under its own kernel") {
+  const auto listing = installed_hiprtc()
+                           ->compile(job_of(R"(
+      using Four = float __attribute__((ext_vector_type(4)));
+      extern "C" __global__ void matrix(Four* sum, float a, float b) {
+        *sum = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, *sum, 0, 0, 0);
+      }
+      extern "C" __global__ void nothing() {})",
+                                            {"matrix", "nothing"}))
+                           .listing;
+  CHECK_THAT(listing, StartsWith("matrix:\n"));
+  CHECK_THAT(listing.substr(0, listing.find("nothing:")), ContainsSubstring("  v_mfma_f32_16x16x4"));
+  CHECK(listing.substr(listing.find("nothing:")) == "nothing:\n  s_endpgm\n");
+}
+
+TEST_CASE("HIPRTC compiles the prelude without a warning, and the prelude knows the warp's width") {
+  auto job = job_of(flattened(R"(#include <oncejit/device.cuh>
+      using namespace oncejit;
+      extern "C" { __device__ int lanes = warp_size; }
+      template <class T> __global__ void everything(T* values, i64 count, Divisor divisor) {
+        wait_for_previous_kernel();
+        ONCEJIT_REQUIRE(count > 0, "no values");
+        auto wide = convert<float>(load(values + divide(count, divisor).whole));
+        wide[0] = block_reduce<128>(wide[1], Sum()) + warp_reduce(wide[2], Max()) + shuffle(count, lane_id());
+        store(values, convert<T>(wide));
+        release_next_kernel();
+      })"),
+                    {"everything<oncejit::f16>", "everything<oncejit::bf16>", "everything<float>"},
+                    GENERATE("gfx90a", "gfx942", "gfx1100"));
+  for (const auto& [name, text] : jit::embedded_files()) {
+    if (fs::path(name).parent_path() != "oncejit") continue;
+    job.headers.push_back({"prelude_" + fs::path(name).filename().string(), flattened(std::string(text))});
+  }
+  const auto compiled = installed_hiprtc()->compile(job);
+  CHECK(compiled.log.empty());
+  CHECK(jit::symbol_bytes(compiled.code, "lanes").value().front() ==
+        static_cast<char>(resource(compiled.entry_points[0], "warp_size")));
+}
+
+TEST_CASE("HIPRTC keeps the initial bytes of a device variable that no kernel uses") {
+  const auto compiled =
+      installed_hiprtc()->compile(job_of(R"(
+      struct Record { unsigned short first, second; };
+      __device__ constexpr Record make() { return {0x0201, 0x0403}; }
+      extern "C" { __device__ Record record = make(); }
+      __global__ void fill() {})",
+                                         {"fill"}, GENERATE("gfx90a", "gfx942", "gfx1100")));
+  CHECK(jit::symbol_bytes(compiled.code, "record") == "\x01\x02\x03\x04");
+}
+
+TEST_CASE("HIPRTC gives the same bytes each time, on any thread, also for code that holds a file's name") {
+  auto job = job_of(
+      "#include \"named.h\"\n#include \"empty.h\"\n"
+      "__global__ void fill(const char** out) { out[0] = __FILE__; out[1] = name(); }");
+  job.headers = {{"named.h", "static __device__ const char* name() { return __FILE__; }"}, {"empty.h", ""}};
+  const auto compiler = installed_hiprtc();
+  auto other = std::async(std::launch::async, [&] { return compiler->compile(job); });
+  const auto compiled = compiler->compile(job);
+  CHECK((compiled.code == other.get().code));
+  CHECK(compiled.code.find("named.h") != std::string::npos);
+}
+
+TEST_CASE("HIPRTC compiles C++20 unless the options name another standard") {
+  const auto compiler = installed_hiprtc();
+  auto job = job_of(std::string("static_assert(__cplusplus == YEAR);") + fill_kernel);
+  job.options =
+      GENERATE(values<std::vector<std::string>>({{"-DYEAR=202002"}, {"-DYEAR=201703", "-std=c++17"}}));
+  CHECK_NOTHROW(compiler->compile(job));
+}
+
+TEST_CASE("HIPRTC's errors and warnings name the job's file and line") {
+  const auto compiler = installed_hiprtc();
+  auto job = job_of(std::string("#include \"part.h\"\n") + fill_kernel);
+  job.headers = {{"part.h", "\n#warning careful"}};
+  CHECK_THAT(compiler->compile(job).log, ContainsSubstring("\npart.h:2:2: warning: careful"));
+  CHECK_THAT(refusal(Errc::compile_failed, [&] { compiler->compile(job_of("\n\nint x = missing;")); }),
+             StartsWith("main.cu:3:9: error: use of undeclared identifier 'missing'"));
+  CHECK_THAT(refusal(Errc::compile_failed,
+                     [&] {
+                       compiler->compile(
+                           job_of(std::string("__device__ void helper() {}") + fill_kernel, {"helper"}));
+                     }),
+             ContainsSubstring("helper is not a kernel"));
+  CHECK_THAT(refusal(Errc::compile_failed,
+                     [&] { compiler->compile(job_of("__device__ void helper() {}", {"helper"})); }),
+             ContainsSubstring("helper is not a kernel"));
+}
+
+TEST_CASE("an architecture that HIPRTC lacks is refused with a list of the known ones") {
+  const auto compiler = installed_hiprtc();
+  CHECK_THAT(
+      refusal(Errc::invalid_argument, [&] { compiler->compile(job_of(fill_kernel, {"fill"}, "gfx999")); }),
+      ContainsSubstring("does not know gfx999") && ContainsSubstring("gfx90a, "));
+}
+
+TEST_CASE(
+    "no header in the working directory, in CPATH or in the system takes the place of one given to HIPRTC") {
+  const auto compiler = installed_hiprtc();
+  const base::TemporaryDir dir;
+  for (const char* name : {"part.h", "hiprtc_runtime.h"})
+    base::write_file(dir.path() / name, "#error unhashed");
+  const ScopedVariable search_path("CPATH", dir.path().c_str());
+  auto job = job_of("#include \"part.h\"\n#if __has_include(<stdio.h>)\n#error unhashed\n#endif");
+  job.headers = {{"part.h", fill_kernel}};
+
+  const auto before = fs::current_path();
+  fs::current_path(dir.path());
+  CHECK_NOTHROW(compiler->compile(job));
+  CHECK(fs::equivalent(fs::current_path(), dir.path()));
+  fs::current_path(before);
+}
+
+TEST_CASE("options that the environment gives HIPRTC cannot change the code under the same identity") {
+  const auto compiler = installed_hiprtc();
+  compiler->compile(job_of(fill_kernel));
+  const ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
+  const auto later = installed_hiprtc();
+  CHECK(later->toolchain().identity != compiler->toolchain().identity);
+  for (auto* each : {compiler.get(), later.get()}) {
+    CHECK_THAT(refusal(Errc::unavailable, [&] { each->compile(job_of(fill_kernel)); }),
+               ContainsSubstring("HIPRTC_COMPILE_OPTIONS_APPEND='-O1'"));
+  }
+}
+
+TEST_CASE("HIPRTC without a temporary folder says so, and does not blame the code") {
+  const auto compiler = installed_hiprtc();
+  const ScopedVariable folder("TMPDIR", "/dev/null/none");
+  CHECK_THAT(refusal(Errc::unavailable, [&] { compiler->compile(job_of(fill_kernel)); }),
+             ContainsSubstring("TMPDIR"));
+}
+
+TEST_CASE(
+    "HIPRTC's identity follows the content of its files, not their place, and is read without loading them") {
+  const jit::Toolchain original = installed_hiprtc()->toolchain();
+  const base::TemporaryDir dir;
+  for (const auto& entry : fs::directory_iterator(original.file.parent_path())) {
+    fs::create_symlink(entry.path(), dir.path() / entry.path().filename());
+  }
+  const auto copy = dir.path() / "copy.so";
+  fs::copy_file(original.file, copy);
+  CHECK(jit::find_hiprtc(copy)->toolchain().identity == original.identity);
+  CHECK(::dlopen(copy.c_str(), RTLD_LAZY | RTLD_NOLOAD) == nullptr);
+
+  const std::string_view replaced = GENERATE("libamd_comgr.so", "libhiprtc-builtins.so");
+  for (const auto& entry : fs::directory_iterator(original.file.parent_path())) {
+    if (!entry.path().filename().string().starts_with(replaced)) continue;
+    fs::remove(dir.path() / entry.path().filename());
+    fs::create_symlink(copy, dir.path() / entry.path().filename());
+  }
+  CHECK(jit::find_hiprtc(copy)->toolchain().identity != original.identity);
+}
+
+TEST_CASE("a HIPRTC that is missing, no library, cut short or without comgr is refused by name") {
+  const base::TemporaryDir dir;
+  const auto file = dir.path() / "libhiprtc.so";
+  const auto message = [&] { return refusal(Errc::unavailable, [&] { jit::find_hiprtc(file); }); };
+  const std::string library = base::read_file(installed_hiprtc()->toolchain().file, 1 << 30);
+  CHECK_THAT(message(), StartsWith(file.string() + " is not a readable library"));
+  for (const auto& bytes : {std::string("text"), library.substr(0, library.size() / 2)}) {
+    base::write_file(file, bytes);
+    CHECK_THAT(message(), StartsWith(file.string() + " is not a readable library"));
+  }
+  base::write_file(file, library);
+  CHECK_THAT(message(), ContainsSubstring("has no libamd_comgr.so beside it"));
+}

@@ -5,6 +5,8 @@ if(ONCEJIT_WERROR)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
   add_compile_options(-Wno-restrict) # g++ 12 reports it falsely inside std::string (GCC bug 105329)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  add_compile_options(-Wno-c2y-extensions) # Catch2's macros use __COUNTER__
 endif()
 
 if(ONCEJIT_SANITIZE)

@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2154 # ./dev sets the variables
+
+# Sorts the files named, or else all of the project's, into `formatted`, `compiled` and `scripts`.
+sort_files() {
+  local file files=("$@")
+  formatted=() compiled=() scripts=()
+  if ((!$#)); then
+    mapfile -d '' files < <(find . \( -path './build*' -o -path './.[!c]*' -o -path ./shared -o -path ./tests/fuzz/corpus \) \
+      -prune -o -type f -printf '%P\0')
+  fi
+  for file in "${files[@]}"; do
+    [[ -f $file ]] || die "$file: no such file. Name it from the top of the checkout."
+    case $file in
+      *.cpp) formatted+=("$file") compiled+=("$file") ;;
+      *.hpp | *.h | *.cu | *.cuh) formatted+=("$file") ;;
+      dev | .ci/run | *.sh) scripts+=("$file") ;;
+    esac
+  done
+}
+
+dev_format() {
+  sort_files "$@"
+  need_llvm "clang-format-$llvm_major"
+  ((!${#formatted[@]})) || "$llvm_bin/clang-format" -i "${formatted[@]}"
+}
+
+dev_lint() {
+  local status=0
+  sort_files "$@"
+  need_llvm "clang-$llvm_major" "clang-format-$llvm_major" "clang-tidy-$llvm_major"
+  need_packages shellcheck=shellcheck
+  ((!${#scripts[@]})) || shellcheck --external-sources "${scripts[@]}" || status=1
+  ((!${#formatted[@]})) || "$llvm_bin/clang-format" --dry-run --Werror "${formatted[@]}" || status=1
+  if ((${#compiled[@]})); then
+    need_catch2
+    need_benchmark
+    preset=lint
+    CC=$llvm_bin/clang CXX=$llvm_bin/clang++ configure
+    printf '%s\0' "${compiled[@]}" |
+      xargs -0 -n 1 -P "$jobs" "$llvm_bin/clang-tidy" --quiet -p "$build_dir" || status=1
+  fi
+  ((status == 0)) || die "lint failed. ./dev format fixes what clang-format reports."
+  say "lint passed: ${#formatted[@]} C++ files and ${#scripts[@]} scripts"
+}

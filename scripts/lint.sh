@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # ./dev sets the variables
+# shellcheck shell=bash
 
 # Sorts the files named, or else all of the project's, into `formatted`, `compiled` and `scripts`.
 sort_files() {
@@ -13,6 +13,7 @@ sort_files() {
     case $file in
       *.cpp) formatted+=("$file") compiled+=("$file") ;;
       *.hpp | *.h | *.cu | *.cuh) formatted+=("$file") ;;
+      scripts/*.sh) ((!$#)) || scripts+=(dev) ;; # checked as part of ./dev, which sources them
       dev | .ci/run | *.sh) scripts+=("$file") ;;
     esac
   done
@@ -29,7 +30,7 @@ dev_lint() {
   sort_files "$@"
   need_llvm "clang-$llvm_major" "clang-format-$llvm_major" "clang-tidy-$llvm_major"
   need_packages shellcheck=shellcheck
-  ((!${#scripts[@]})) || shellcheck --external-sources "${scripts[@]}" || status=1
+  ((!${#scripts[@]})) || shellcheck --external-sources --check-sourced "${scripts[@]}" || status=1
   ((!${#formatted[@]})) || "$llvm_bin/clang-format" --dry-run --Werror "${formatted[@]}" || status=1
   if ((${#compiled[@]})); then
     need_catch2

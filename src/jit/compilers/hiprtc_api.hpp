@@ -34,7 +34,7 @@ struct ComgrApi {
   enum class Status : unsigned { success = 0 };
   enum class DataKind : unsigned { executable = 8 };
   enum class SymbolInfo : unsigned { name_length = 0, name = 1, type = 2 };
-  enum class SymbolType : int { function = 2 };
+  enum class SymbolType : int { none = 0, function = 2 };
 
   /// Data, metadata nodes, symbols and disassemblers all have this layout.
   struct Handle {

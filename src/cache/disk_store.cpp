@@ -26,10 +26,6 @@ bool written_by_later_release(const Shard& shard, const std::string& name) try {
 
 DiskStore::DiskStore(StoreOptions options) : options_(std::move(options)) {
   if (options_.max_size == 0) options_.max_size = std::numeric_limits<std::uint64_t>::max();
-  // The program may change its working directory later.
-  std::error_code error;
-  if (auto dir = std::filesystem::absolute(options_.dir, error); !error && !options_.dir.empty())
-    options_.dir = std::move(dir);
 }
 
 Found DiskStore::find(const Key& key) { return read(Shelf::entries, key, true); }

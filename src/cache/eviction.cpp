@@ -70,7 +70,6 @@ void StoreLock::evict(std::span<const EntryFile> files, std::size_t count) {
     if (const auto shard = Shard::find(root_, Shelf::entries, file.name)) shard->folder.remove(file.name);
   }
   HeldFile::sweep(work_folder(root_));
-  // On a full disk this write can fail, which is why it comes last.
   set_usage(size_of(files.subspan(count)));
 }
 
@@ -87,7 +86,11 @@ std::optional<std::uint64_t> StoreLock::usage() const try {
 void StoreLock::set_usage(std::uint64_t bytes) {
   // Renaming over a file makes ext4 start writing it to the disk, and this one is not worth the wait.
   root_.remove(usage_name);
-  draft_of(root_, make_frame(usage_magic, Writer::encode(bytes))).publish(root_, usage_name);
+  try {
+    draft_of(root_, make_frame(usage_magic, Writer::encode(bytes))).publish(root_, usage_name);
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): a full disk must not fail a prune; a scan counts again
+  }
 }
 
 }  // namespace oncejit::cache

@@ -13,6 +13,12 @@ Hash hash_of(std::string_view bytes) {
   return hash;
 }
 
+Hash hash_from_hex(std::string_view hex) {
+  Hash hash;
+  sodium_hex2bin(hash.bytes.data(), hash.bytes.size(), hex.data(), hex.size(), nullptr, nullptr, nullptr);
+  return hash;
+}
+
 Hasher& Hasher::add(std::string_view text) {
   add(text.size());
   fields_ += text;

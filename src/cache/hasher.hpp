@@ -10,6 +10,9 @@ namespace oncejit::cache {
 
 Hash hash_of(std::string_view bytes);
 
+/// The inverse of `Hash::hex`.
+Hash hash_from_hex(std::string_view hex);
+
 /// Hashes a sequence of fields. Each goes in with its length, so that no two sequences run together alike.
 class Hasher {
  public:

@@ -42,7 +42,7 @@ std::vector<Record> read_history(const Folder& root, std::string_view name) {
   return folder ? read_history_file(*folder, file_name) : std::vector<Record>();
 }
 
-void add_to_history(const Folder& root, const Record& record) {
+void add_to_history(const Folder& root, const Record& record) try {
   const auto file_name = hash_of(record.name).hex();
   const Folder shard = root.make(history_folder).make(file_name.substr(0, 1));
   auto records = read_history_file(shard, file_name);
@@ -57,6 +57,8 @@ void add_to_history(const Folder& root, const Record& record) {
     bytes = encode_history(records);
   }
   draft_of(root, bytes).publish(shard, file_name);
+} catch (
+    const Error&) {  // NOLINT(bugprone-empty-catch): the entry is stored, and only an explanation is poorer
 }
 
 void clear_history(const Folder& root) {

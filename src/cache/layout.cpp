@@ -37,6 +37,12 @@ Folder make_root(const std::filesystem::path& dir, bool shared) {
   return root;
 }
 
+void fail_to_use(const std::string& path, const Error& error) {
+  base::fail(
+      error.code(), "cannot use {}: {}{}", path, error.what(),
+      error.code() == Errc::damaged ? "; `oncejit verify` finds damaged entries and can remove them" : "");
+}
+
 HeldFile draft_of(const Folder& root, std::string_view bytes) {
   HeldFile draft = HeldFile::draft(work_folder(root));
   draft.write(bytes);
@@ -54,14 +60,22 @@ std::vector<std::string> hex_names(const Folder& folder, std::size_t digits) {
 }
 
 std::optional<Shard> Shard::find(const Folder& root, Shelf shelf, std::string_view name) {
+  const std::string prefix(name.substr(0, 2));
   auto folder = root.find(shelf_name(shelf));
-  if (folder) folder = folder->find(std::string(name.substr(0, 2)));
+  if (folder) folder = folder->find(prefix);
   if (!folder) return std::nullopt;
-  return Shard{shelf, std::move(*folder)};
+  return Shard{shelf, prefix, std::move(*folder)};
 }
 
 Shard Shard::make(const Folder& root, Shelf shelf, std::string_view name) {
-  return {shelf, root.make(shelf_name(shelf)).make(std::string(name.substr(0, 2)))};
+  const std::string prefix(name.substr(0, 2));
+  return {shelf, prefix, root.make(shelf_name(shelf)).make(prefix)};
+}
+
+std::vector<std::string> Shard::names() const {
+  auto found = hex_names(folder, 2 * sizeof(Hash));
+  std::erase_if(found, [&](const std::string& name) { return !name.starts_with(prefix); });
+  return found;
 }
 
 std::vector<std::string> Shard::all(const Folder& root, Shelf shelf) {

@@ -26,6 +26,9 @@ namespace oncejit::cache {
 std::optional<Folder> find_root(const std::filesystem::path& dir, bool shared);
 Folder make_root(const std::filesystem::path& dir, bool shared);
 
+/// Rethrows a failure to read an entry, for a person: with the file's path and what to do.
+[[noreturn]] void fail_to_use(const std::string& path, const Error& error);
+
 inline Folder work_folder(const Folder& root) { return root.make("work"); }
 
 /// A draft that holds `bytes`, ready to be published.
@@ -39,13 +42,15 @@ enum class Shelf : std::uint8_t { entries, bundled };
 /// One of the 256 folders of a shelf, chosen by the first two digits of an entry's name.
 struct Shard {
   Shelf shelf;
+  std::string prefix;
   Folder folder;
 
   static std::optional<Shard> find(const Folder& root, Shelf shelf, std::string_view name);
   static Shard make(const Folder& root, Shelf shelf, std::string_view name);
+  /// The prefixes of those that exist.
   static std::vector<std::string> all(const Folder& root, Shelf shelf);
 
-  [[nodiscard]] std::vector<std::string> names() const { return hex_names(folder, 2 * sizeof(Hash)); }
+  [[nodiscard]] std::vector<std::string> names() const;
 
   /// These throw `Errc::damaged` unless the file is whole and is the entry that `name` stands for.
   [[nodiscard]] Record read_record(const OpenFile& file, const std::string& name) const;

@@ -1,0 +1,147 @@
+// Cache::pack and Cache::unpack.
+#include <fcntl.h>
+
+#include <algorithm>
+#include <set>
+
+#include <oncejit/cache.hpp>
+
+#include "base/text.hpp"
+#include "cache/bundle_format.hpp"
+#include "cache/entry_format.hpp"
+#include "cache/hasher.hpp"
+#include "cache/layout.hpp"
+
+namespace oncejit {
+namespace {
+
+struct PackCandidate {
+  Digest digest;
+  Key key;
+  std::chrono::sys_seconds created;
+  cache::Shelf shelf;
+
+  /// Of those with one digest, the newest comes first.
+  bool operator<(const PackCandidate& other) const {
+    return std::tie(digest.bytes, other.created, key.bytes, shelf) <
+           std::tie(other.digest.bytes, created, other.key.bytes, other.shelf);
+  }
+};
+
+std::vector<PackCandidate> pack_candidates(const cache::Folder& root, std::span<const Key> keys) {
+  const std::set<Key> wanted(keys.begin(), keys.end());
+  std::set<Key> missing = wanted;
+  std::vector<PackCandidate> candidates;
+  const auto consider = [&](const cache::Shard& shard, const std::string& name) {
+    const bool named_by_key = shard.shelf == cache::Shelf::entries;
+    if (!keys.empty() && named_by_key && !wanted.contains(Key{cache::hash_from_hex(name)})) return;
+    try {
+      const auto file = shard.folder.open(name);
+      if (!file) return;
+      const Record record = shard.read_record(*file, name);
+      const Key key = record.request.key();
+      if (!keys.empty() && !wanted.contains(key)) return;
+      candidates.push_back({record.request.digest(), key, record.created, shard.shelf});
+      missing.erase(key);
+    } catch (const Error& error) {
+      // An unreadable bundled entry has no key. If it was among the wanted ones, that one is missing below.
+      if (keys.empty() || named_by_key) cache::fail_to_use(shard.folder.path(name), error);
+    }
+  };
+  cache::for_each_entry(root, cache::Shelf::entries, consider);
+  cache::for_each_entry(root, cache::Shelf::bundled, consider);
+  if (!missing.empty())
+    base::fail(Errc::invalid_argument, "cannot pack {}: the cache has no such entry", missing.begin()->hex());
+  std::sort(candidates.begin(), candidates.end());
+  return candidates;
+}
+
+std::string checked_entry_bytes(const cache::Folder& root, const PackCandidate& candidate) {
+  const auto name = candidate.shelf == cache::Shelf::entries ? candidate.key.hex() : candidate.digest.hex();
+  if (const auto shard = cache::Shard::find(root, candidate.shelf, name)) {
+    try {
+      if (const auto file = shard->folder.open(name)) {
+        auto bytes = file->read_all(cache::max_entry_size);
+        if (cache::decode_entry(bytes).record.request.key() == candidate.key) return bytes;
+      }
+    } catch (const Error& error) {
+      cache::fail_to_use(shard->folder.path(name), error);
+    }
+  }
+  base::fail(Errc::io, "entry {} left the cache while it was being packed; pack again", candidate.key.hex());
+}
+
+/// The file that a bundle replaces. A link to it stays a link, and a device stays a device.
+std::filesystem::path bundle_destination(const std::filesystem::path& bundle) {
+  std::error_code error;
+  auto path = std::filesystem::absolute(bundle, error);
+  if (!error) path = std::filesystem::weakly_canonical(path, error);
+  if (error) base::fail(Errc::io, "cannot write {}: {}", bundle.native(), error.message());
+  const auto status = std::filesystem::status(path, error);
+  if (!path.has_filename() || (exists(status) && !is_regular_file(status)))
+    base::fail(Errc::io, "cannot write {}: it is not a regular file", bundle.native());
+  return path;
+}
+
+}  // namespace
+
+Packed Cache::pack(const std::filesystem::path& bundle, std::span<const Key> keys) const {
+  const auto root = cache::find_root(dir_, shared_);
+  const auto candidates = root ? pack_candidates(*root, keys) : std::vector<PackCandidate>();
+  if (!root || candidates.empty())
+    base::fail(Errc::invalid_argument,
+               "there is nothing to pack in '{}'; run the program or `oncejit warm` first", dir_.native());
+
+  Packed packed;
+  std::vector<PackCandidate> chosen;
+  for (const auto& candidate : candidates) {
+    if (chosen.empty() || chosen.back().digest != candidate.digest) {
+      chosen.push_back(candidate);
+      packed.keys.push_back(candidate.key);
+    } else if (chosen.back().key != candidate.key) {
+      packed.superseded.push_back(candidate.key);
+    }
+  }
+
+  const auto destination = bundle_destination(bundle);
+  const auto folder = cache::Folder::find_top(destination.parent_path(), cache::Folder::Access::plain);
+  if (!folder) base::fail(Errc::io, "cannot write {}: its folder does not exist", bundle.native());
+  auto draft = cache::HeldFile::draft(*folder);
+  const auto write = [&](const std::string& bytes) {
+    draft.write(bytes);
+    packed.bytes += bytes.size();
+  };
+  write(cache::bundle_index(packed.keys));
+  for (const auto& candidate : chosen) write(cache::bundle_item(checked_entry_bytes(*root, candidate)));
+  draft.sync();
+  draft.publish(*folder, destination.filename());
+  return packed;
+}
+
+Packed Cache::unpack(const std::filesystem::path& bundle) const try {
+  if (dir_.empty()) base::fail(Errc::invalid_argument, "the disk cache is turned off; set ONCEJIT_CACHE_DIR");
+  const auto file = base::File::open(bundle, O_RDONLY);
+  struct stat status {};
+  if (!file || ::fstat(file.descriptor(), &status) != 0) base::fail(Errc::io, "{}", base::system_message());
+  if (!S_ISREG(status.st_mode)) base::fail(Errc::io, "it is not a regular file");
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  const auto read = [&](std::uint64_t offset, std::size_t count) { return file.read(offset, count); };
+
+  try {
+    cache::read_bundle(size, read, [](const Digest&, std::string_view) {});
+  } catch (const Error& error) {
+    if (error.code() != Errc::damaged) throw;
+    base::fail(Errc::damaged, "it is not a whole bundle ({}); copy or pack it again", error.what());
+  }
+
+  const auto root = cache::make_root(dir_, shared_);
+  const auto install = [&](const Digest& digest, std::string_view entry) {
+    const auto name = digest.hex();
+    cache::draft_of(root, entry).publish(cache::Shard::make(root, cache::Shelf::bundled, name).folder, name);
+  };
+  return {.keys = cache::read_bundle(size, read, install), .bytes = size};
+} catch (const Error& error) {
+  base::fail(error.code(), "cannot unpack {}: {}", bundle.native(), error.what());
+}
+
+}  // namespace oncejit

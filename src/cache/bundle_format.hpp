@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <oncejit/binary.hpp>
+
+namespace oncejit::cache {
+
+/// A bundle is its index, then `bundle_item` of each entry in the same order, which is that of their digests.
+std::string bundle_index(const std::vector<Key>& keys);
+std::string bundle_item(std::string_view entry);
+
+/// Gives up to `size` bytes from `offset`.
+using ReadBytes = std::function<std::string(std::uint64_t offset, std::size_t size)>;
+
+/// Checks a bundle of `size` bytes, and shows `visit` one entry at a time. Returns the keys. Throws
+/// `Errc::damaged` or `newer_format`, perhaps after it has shown some entries.
+std::vector<Key> read_bundle(std::uint64_t size, const ReadBytes& read,
+                             const std::function<void(const Digest&, std::string_view entry)>& visit);
+
+}  // namespace oncejit::cache

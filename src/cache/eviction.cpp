@@ -83,14 +83,10 @@ std::optional<std::uint64_t> StoreLock::usage() const try {
   return std::nullopt;
 }
 
-void StoreLock::set_usage(std::uint64_t bytes) {
-  // Renaming over a file makes ext4 start writing it to the disk, and this one is not worth the wait.
-  root_.remove(usage_name);
-  try {
-    draft_of(root_, make_frame(usage_magic, Writer::encode(bytes))).publish(root_, usage_name);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a full disk must not fail a prune; a scan counts again
-  }
+void StoreLock::set_usage(std::uint64_t bytes) try {
+  draft_of(root_, make_frame(usage_magic, Writer::encode(bytes))).publish(root_, usage_name);
+} catch (const Error&) {
+  root_.remove(usage_name);  // a full disk must not fail a prune, and the next store counts afresh
 }
 
 }  // namespace oncejit::cache

@@ -138,6 +138,11 @@ void Folder::move(const std::string& name, const Folder& destination, const std:
   fail_to("write", destination.path(new_name));
 }
 
+bool Folder::exchange(const std::string& name, const Folder& other, const std::string& other_name) const {
+  return other.facts(other_name) && ::renameat2(descriptor(), name.c_str(), other.descriptor(),
+                                                other_name.c_str(), RENAME_EXCHANGE) == 0;
+}
+
 std::vector<std::string> Folder::names() const {
   // A descriptor of its own, because reading moves a position that copies of this object would share.
   const int reading = ::openat(descriptor(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -51,6 +51,9 @@ class Folder {
   /// False where there was nothing to remove.
   bool remove(const std::string& name) const;
   void move(const std::string& name, const Folder& destination, const std::string& new_name) const;
+  /// Two files trade names. False where the other is missing or the file system cannot do it.
+  [[nodiscard]] bool exchange(const std::string& name, const Folder& other,
+                              const std::string& other_name) const;
 
   [[nodiscard]] std::vector<std::string> names() const;
   /// Empty for anything but a regular file.

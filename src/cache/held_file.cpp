@@ -174,7 +174,12 @@ void HeldFile::publish(const Folder& folder, const std::string& name) {
     const base::NoFork no_fork;
     if (::close(::dup(state_->file.descriptor())) != 0) state_->fail_to_write(base::system_message());
   }
-  state_->folder.move(state_->name, folder, name);
+  // Renaming over a file makes ext4 write the new one to the disk first, which takes milliseconds.
+  if (state_->folder.exchange(state_->name, folder, name)) {
+    state_->folder.remove(state_->name);
+  } else {
+    state_->folder.move(state_->name, folder, name);
+  }
   state_.reset();
 }
 

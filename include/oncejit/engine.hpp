@@ -33,7 +33,7 @@ class ONCEJIT_API Engine {
   /// The same for a template held in a string.
   Template load_source(std::string_view name, std::string_view source, const TemplateOptions& options = {});
   /// One of the templates that ship in the library.
-  Template builtin(std::string_view name);
+  Template builtin(std::string_view name, const TemplateOptions& options = {});
   static std::vector<std::string> builtins();
 
   /// The devices that this engine can launch on; none where there is no driver or no GPU.

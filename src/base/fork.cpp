@@ -46,6 +46,11 @@ void NoFork::leave() {
   if (--depth == 0) --threads_inside;
 }
 
+void wait_for_quiet() {
+  before_fork();
+  in_parent();
+}
+
 std::uint64_t fork_generation() { return generation; }
 
 }  // namespace oncejit::base

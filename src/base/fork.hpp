@@ -36,6 +36,9 @@ class Mutex {
   std::mutex mutex_;
 };
 
+/// Waits, as `fork` does, for a moment when no other thread is inside a `NoFork`.
+void wait_for_quiet();
+
 /// How many forks lie between the first process and this one. State stamped with another number was
 /// inherited, and the thread that would have finished it does not exist here.
 std::uint64_t fork_generation();

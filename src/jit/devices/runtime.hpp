@@ -11,6 +11,11 @@
 
 namespace oncejit::jit {
 
+/// The driver has been shut down, because another thread is ending the process.
+struct DriverShutDown : Error {
+  using Error::Error;
+};
+
 /// An entry point that is loaded in one context. It stays loaded until the process ends.
 class Function {
  public:

@@ -1,0 +1,68 @@
+#include "base/background.hpp"
+
+#include <sched.h>
+
+#include <thread>
+#include <utility>
+
+namespace oncejit::base {
+namespace {
+thread_local const Background* own_background = nullptr;
+}
+
+void Background::forget_the_parents_work() {
+  if (std::exchange(generation_, fork_generation()) == fork_generation()) return;
+  threads_ = 0;
+  jobs_.clear();
+}
+
+bool Background::submit(std::function<void()> job) {
+  const std::scoped_lock lock(mutex_);
+  forget_the_parents_work();
+  if (stopped_) return false;
+  if (threads_ < usable_cores()) {
+    std::thread(&Background::work, this).detach();
+    ++threads_;
+  }
+  jobs_.push_back(std::move(job));
+  return true;
+}
+
+void Background::work() {
+  own_background = this;
+  while (true) {
+    std::function<void()> job;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (jobs_.empty()) {
+        --threads_;
+        return;
+      }
+      job = std::move(jobs_.front());
+      jobs_.pop_front();
+    }
+    job();
+  }
+}
+
+void Background::stop() {
+  std::deque<std::function<void()>> dropped;  // destroyed outside the lock: a job may hold the host's objects
+  const unsigned own_share = own_background == this ? 1 : 0;  // a job's callback may call exit()
+  while (true) {
+    {
+      const std::scoped_lock lock(mutex_);
+      forget_the_parents_work();
+      if (!std::exchange(stopped_, true)) dropped.swap(jobs_);
+      if (threads_ == own_share) return;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+unsigned usable_cores() {
+  cpu_set_t cores;
+  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) return std::thread::hardware_concurrency();
+  return static_cast<unsigned>(CPU_COUNT(&cores));
+}
+
+}  // namespace oncejit::base

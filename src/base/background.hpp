@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+
+#include "base/fork.hpp"
+
+namespace oncejit::base {
+
+/// Runs jobs on threads that exist only while there is work, at most one for each core. The threads use this
+/// object to their last instruction, so it is never destroyed.
+class Background {
+ public:
+  /// `job` must not throw. After `stop`, this returns false and keeps nothing.
+  bool submit(std::function<void()> job);
+
+  /// Drops the jobs that have not started, and waits for the others.
+  void stop();
+
+ private:
+  void work();
+  void forget_the_parents_work();
+
+  Mutex mutex_;  // guards all below
+  std::deque<std::function<void()>> jobs_;
+  unsigned threads_ = 0;
+  std::uint64_t generation_ = fork_generation();
+  bool stopped_ = false;
+};
+
+/// The cores that this process may run on.
+unsigned usable_cores();
+
+}  // namespace oncejit::base

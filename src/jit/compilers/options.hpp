@@ -1,0 +1,21 @@
+// The compiler options that a template may have. The list is closed, because an option that names a file or
+// a target would change the binary behind the key's back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <oncejit/target.hpp>
+
+namespace oncejit::jit {
+
+/// Compiles `sm_90` as `sm_90a`, for instructions that only that architecture has.
+inline constexpr std::string_view arch_specific_option = "--arch-specific";
+
+/// Throws `Errc::invalid_argument` for the first option that is not allowed.
+void check_options(const std::vector<std::string>& options);
+
+/// The options in the spelling of the platform's compiler, less those that mean nothing to it.
+std::vector<std::string> options_for(Platform platform, const std::vector<std::string>& options);
+
+}  // namespace oncejit::jit

@@ -1,0 +1,150 @@
+#include "jit/engine_state.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/text.hpp"
+#include "cache/hasher.hpp"
+
+namespace oncejit::jit {
+namespace {
+
+base::Mutex engines_mutex;  // guards what `engines` points to
+std::vector<EngineState*>* engines = nullptr;
+
+std::vector<EngineState*> all_engines() {
+  const std::scoped_lock lock(engines_mutex);
+  return engines != nullptr ? *engines : std::vector<EngineState*>();
+}
+
+/// A compiler's own static objects are destroyed at exit, so no compile may be running then.
+void finish_before_exit() {
+  for (auto* engine : all_engines()) {
+    engine->background().stop();
+    engine->save_counters();
+  }
+  base::wait_for_quiet();
+}
+
+/// `exit` destroys the calling thread's objects before any static one, while a handler given to `atexit` runs
+/// after the destructors of libraries that were loaded later.
+struct MainThreadExit {
+  MainThreadExit() = default;
+  MainThreadExit(const MainThreadExit&) = delete;
+  MainThreadExit& operator=(const MainThreadExit&) = delete;
+  ~MainThreadExit() {
+    if (::gettid() == ::getpid()) finish_before_exit();
+  }
+};
+
+[[maybe_unused]] const int exit_handlers = [] {
+  thread_local const MainThreadExit on_exit;
+  return 0;
+}();
+
+}  // namespace
+
+EngineState& EngineState::create(const Options& options) {
+  auto* engine = new EngineState(options.resolved());
+  {
+    const std::scoped_lock lock(engines_mutex);
+    if (engines == nullptr) {
+      engines = new std::vector<EngineState*>;
+      (void)std::atexit(finish_before_exit);  // for an exit from another thread
+      ::pthread_atfork(nullptr, nullptr, [] {
+        for (auto* inherited : all_engines()) inherited->take_unsaved_counters();  // the parent saves those
+      });
+    }
+    engines->push_back(engine);
+  }
+  if (!options.cache_dir && engine->options().cache_dir == "") {
+    engine->reporter().log(LogLevel::warn,
+                           "HOME is not set, so there is no disk cache; set ONCEJIT_CACHE_DIR");
+  }
+  return *engine;
+}
+
+EngineState::EngineState(const Options& options)
+    : options_(options),
+      reporter_(options),
+      disk_({.dir = options.cache_dir.value_or(""),
+             .max_size = options.cache_max_size.value_or(0),
+             .shared = options.cache_shared == true,
+             .lock_timeout = options.lock_timeout,
+             .warn = [this](const std::string& line) { reporter_.log(LogLevel::warn, line); }}),
+      fetcher_(options_, disk_, reporter_, background_),
+      platform_(options.emulate != 0 ? Platform::host : Platform::cuda) {
+  options_.log_sink = nullptr;
+  options_.on_event = nullptr;
+}
+
+void EngineState::close() {
+  background_.stop();
+  save_counters();
+  reporter_.detach();
+  // A frozen engine could not get its binaries back.
+  if (!fetcher_.frozen()) fetcher_.clear();
+}
+
+LoadedTemplate& EngineState::add(Recipe recipe) {
+  cache::Hasher identity;
+  identity.add(recipe.name()).add(recipe.origin().path.native()).add(recipe.sources().hash());
+  identity.add(recipe.options().compiler_options.size());
+  for (const auto& option : recipe.options().compiler_options) identity.add(option);
+  for (const auto& dir : recipe.options().include_dirs) identity.add(dir.native());
+
+  const std::scoped_lock lock(mutex_);
+  auto& counters = counters_[recipe.name()];
+  return templates_.try_emplace(identity.finish(), *this, std::move(recipe), counters).first->second;
+}
+
+Runtime& EngineState::open_runtime() {
+  const base::NoFork no_fork;
+  Runtime& runtime =
+      platform_ == Platform::host ? emulator_runtime(options_.emulate.value_or(0)) : cuda_runtime();
+  runtime_.store(&runtime, std::memory_order_release);
+  return runtime;
+}
+
+void EngineState::refuse_platform(Platform wanted) const {
+  if (wanted == Platform::host) {
+    throw Error(Errc::invalid_argument,
+                "the data is on the CPU, and kernels run on the GPU; move it there, or set "
+                "ONCEJIT_EMULATE=32 to test "
+                "without one");
+  }
+  if (platform_ == Platform::host) {
+    throw Error(Errc::invalid_argument,
+                "the data is on a GPU, and this engine runs on the emulator; unset ONCEJIT_EMULATE, or move "
+                "it to the CPU");
+  }
+  throw Error(Errc::unavailable, "this release compiles for AMD GPUs but does not launch on them");
+}
+
+CountersByTemplate EngineState::counters() const {
+  CountersByTemplate counters;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, live] : counters_) counters.emplace(name, live.read());
+  return counters;
+}
+
+CountersByTemplate EngineState::take_unsaved_counters() {
+  CountersByTemplate unsaved;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, live] : counters_) {
+    Counters increase = live.read();
+    Counters& saved = saved_counters_[name];
+    increase -= saved;
+    saved += increase;
+    if (increase != Counters()) unsaved.emplace(name, increase);
+  }
+  return unsaved;
+}
+
+void EngineState::save_counters() {
+  if (const auto unsaved = take_unsaved_counters(); !unsaved.empty()) disk_.add_counters(unsaved);
+}
+
+}  // namespace oncejit::jit

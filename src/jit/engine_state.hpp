@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/background.hpp"
+#include "cache/disk_store.hpp"
+#include "jit/devices/runtime.hpp"
+#include "jit/fetcher.hpp"
+#include "jit/loaded_template.hpp"
+#include "observe/live_counters.hpp"
+#include "observe/reporter.hpp"
+
+namespace oncejit::jit {
+
+/// What an `Engine` points to. It is never destroyed, so handles stay valid, also while the process exits.
+class EngineState {
+ public:
+  static EngineState& create(const Options& options);
+
+  /// Ends background work, saves the counters and lets go of callbacks and binaries. Kernels keep working.
+  void close();
+
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] const observe::Reporter& reporter() const { return reporter_; }
+  Fetcher& fetcher() { return fetcher_; }
+  base::Background& background() { return background_; }
+
+  /// Loading the same files again gives the same template.
+  LoadedTemplate& add(Recipe recipe);
+
+  /// The emulator where it was asked for, else the GPU's driver. Throws `Errc::unavailable` where there is
+  /// none.
+  Runtime& runtime() {
+    Runtime* runtime = runtime_.load(std::memory_order_acquire);
+    return runtime != nullptr ? *runtime : open_runtime();
+  }
+  Context& context(const Device& device, Stream stream) {
+    if (device.platform && *device.platform != platform_) refuse_platform(*device.platform);
+    return runtime().context(device.index, stream);
+  }
+
+  [[nodiscard]] CountersByTemplate counters() const;
+  /// Adds what has been counted since the last call to the cache folder's totals.
+  void save_counters();
+
+ private:
+  explicit EngineState(const Options& options);
+  Runtime& open_runtime();
+  [[noreturn]] void refuse_platform(Platform wanted) const;
+  CountersByTemplate take_unsaved_counters();
+
+  Options options_;  // without the callbacks, which `reporter_` holds
+  observe::Reporter reporter_;
+  cache::DiskStore disk_;
+  base::Background background_;
+  Fetcher fetcher_;
+  Platform platform_;
+  std::atomic<Runtime*> runtime_{nullptr};
+
+  mutable base::Mutex mutex_;  // guards the three below
+  std::map<Hash, LoadedTemplate> templates_;
+  std::map<std::string, observe::LiveCounters> counters_;
+  CountersByTemplate saved_counters_;
+};
+
+}  // namespace oncejit::jit

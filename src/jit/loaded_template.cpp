@@ -1,0 +1,143 @@
+#include "jit/loaded_template.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.hpp"
+
+namespace oncejit::jit {
+namespace {
+constexpr std::size_t most_listed_specializations = 100'000;
+}
+
+LoadedTemplate::LoadedTemplate(EngineState& engine, Recipe recipe, observe::LiveCounters& counters)
+    : engine_(engine), recipe_(std::move(recipe)), counters_(counters) {
+  std::uint64_t weight = 1;
+  for (const auto& parameter : recipe_.declarations().parameters) {
+    if (!parameter.tunable) required_ |= std::uint64_t{1} << axes_.size();
+    Axis axis{
+        .name_id = Name(parameter.name).id, .weight = weight, .kind = parse_value(parameter.values[0]).kind};
+    for (const auto& value : parameter.values) axis.values.push_back(parse_value(value).bits);
+    weight *= axis.values.size();
+    axes_.push_back(std::move(axis));
+  }
+  for (const auto& name : recipe_.declarations().entry_points) entry_ids_.push_back(Name(name).id);
+}
+
+std::size_t LoadedTemplate::Axis::digit_of(const Value& value) const {
+  if (value.kind != kind) return values.size();
+  return static_cast<std::size_t>(std::ranges::find(values, value.bits) - values.begin());
+}
+
+Specialization& LoadedTemplate::specialize(std::span<const Setting> settings) {
+  std::uint64_t number = 0;
+  std::uint64_t given = 0;
+  for (const auto& [name, value] : settings) {
+    const std::size_t parameter = parameter_index(name);
+    const std::uint64_t bit = std::uint64_t{1} << parameter;
+    if ((given & bit) != 0) refuse(parameter, "is given twice");
+    given |= bit;
+    number += checked_digit(parameter, value) * axes_[parameter].weight;
+  }
+  if ((required_ & ~given) != 0) refuse(std::countr_zero(required_ & ~given), "has no value");
+  if (auto* known = table_.find(number)) return *known;
+  return numbered(number);
+}
+
+bool LoadedTemplate::allows(const Setting& setting) const {
+  const Axis& axis = axes_[parameter_index(setting.name)];
+  return axis.digit_of(setting.value) < axis.values.size();
+}
+
+std::vector<Specialization*> LoadedTemplate::specializations(const Settings& fixed) {
+  std::vector<std::uint64_t> chosen(axes_.size());  // for each parameter, a bit for each digit
+  for (const auto& [name, value] : fixed) {
+    const std::size_t parameter = parameter_index(name);
+    chosen[parameter] |= std::uint64_t{1} << checked_digit(parameter, parse_value(value));
+  }
+
+  std::vector<std::uint64_t> numbers{0};
+  for (std::size_t parameter = 0; parameter < axes_.size(); ++parameter) {
+    if (chosen[parameter] == 0)
+      chosen[parameter] = ((required_ >> parameter) & 1U) != 0 ? ~std::uint64_t{0} : 1;
+    std::vector<std::uint64_t> longer;
+    for (const auto number : numbers) {
+      for (std::size_t digit = 0; digit < axes_[parameter].values.size(); ++digit) {
+        if (((chosen[parameter] >> digit) & 1U) != 0)
+          longer.push_back(number + (digit * axes_[parameter].weight));
+      }
+    }
+    if (longer.size() > most_listed_specializations) {
+      base::fail(Errc::invalid_argument,
+                 "{}: that is more than {} specializations; give values for more parameters", recipe_.name(),
+                 most_listed_specializations);
+    }
+    numbers = std::move(longer);
+  }
+
+  std::vector<Specialization*> found(numbers.size());
+  std::ranges::transform(numbers, found.begin(), [&](std::uint64_t number) { return &numbered(number); });
+  return found;
+}
+
+std::size_t LoadedTemplate::parameter_index(Name name) const {
+  for (std::size_t parameter = 0; parameter < axes_.size(); ++parameter) {
+    if (axes_[parameter].name_id == name.id) return parameter;
+  }
+  const auto& parameters = recipe_.declarations().parameters;
+  std::vector<std::string_view> names(parameters.size());
+  std::ranges::transform(parameters, names.begin(), &Parameter::name);
+  base::fail(Errc::invalid_argument,
+             "{}:{}: {} has no parameter '{}'; it declares {}. A shape goes to the launch, as an argument",
+             recipe_.origin().path.native(),
+             parameters.empty() ? recipe_.declarations().entry_point_lines[0] : parameters[0].line,
+             recipe_.name(), name.text, names.empty() ? "none" : base::join(names, ", "));
+}
+
+std::size_t LoadedTemplate::entry_index(Name name) const {
+  const auto found = std::ranges::find(entry_ids_, name.id);
+  if (found != entry_ids_.end()) return static_cast<std::size_t>(found - entry_ids_.begin());
+  const auto& declarations = recipe_.declarations();
+  base::fail(Errc::invalid_argument, "{}:{}: {} has no kernel '{}'; it declares {}",
+             recipe_.origin().path.native(), declarations.entry_point_lines[0], recipe_.name(), name.text,
+             base::join(declarations.entry_points, ", "));
+}
+
+std::size_t LoadedTemplate::checked_digit(std::size_t parameter, const Value& value) const {
+  const std::size_t digit = axes_[parameter].digit_of(value);
+  if (digit == axes_[parameter].values.size()) {
+    refuse(parameter, base::format("is {}, which its declaration does not list", spelling_of(value)));
+  }
+  return digit;
+}
+
+void LoadedTemplate::refuse(std::size_t parameter, std::string_view problem) const {
+  const Parameter& declared = recipe_.declarations().parameters[parameter];
+  base::fail(Errc::invalid_argument, "{}:{}: {} {}; give one of {}", recipe_.origin().path.native(),
+             declared.line, declared.name, problem, base::join(declared.values, " "));
+}
+
+Specialization& LoadedTemplate::numbered(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  if (auto* known = table_.find(number)) return *known;
+  Settings settings;
+  std::vector<Value> values;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    const Parameter& parameter = recipe_.declarations().parameters[i];
+    const std::string& value = parameter.values[number / axes_[i].weight % parameter.values.size()];
+    settings.emplace_back(parameter.name, value);
+    values.push_back(parse_value(value));
+  }
+  table_.insert(number, specializations_.emplace_back(*this, std::move(settings), std::move(values)));
+  return specializations_.back();
+}
+
+const Build& LoadedTemplate::build_for(Compiler& compiler) {
+  const std::scoped_lock lock(builds_mutex_);
+  for (const auto& [known, build] : builds_) {
+    if (known == &compiler) return *build;
+  }
+  return *builds_.emplace_back(&compiler, std::make_unique<const Build>(recipe_, compiler)).second;
+}
+
+}  // namespace oncejit::jit

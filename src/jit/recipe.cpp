@@ -1,0 +1,106 @@
+#include "jit/recipe.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "cache/hasher.hpp"
+#include "jit/compilers/options.hpp"
+#include "jit/expectations.hpp"
+#include "jit/signature.hpp"
+
+namespace oncejit::jit {
+namespace {
+
+TemplateOptions checked(TemplateOptions options) {
+  check_options(options.compiler_options);
+  for (auto& dir : options.include_dirs) {
+    std::error_code no_working_folder;
+    dir = std::filesystem::absolute(dir.empty() ? "." : dir, no_working_folder);
+  }
+  return options;
+}
+
+bool is_prelude_type(const std::string& value) { return dtype_named(value) && value != "bool"; }
+
+std::vector<std::string> implied_headers(const Declarations& declarations) {
+  for (const auto& parameter : declarations.parameters) {
+    if (std::ranges::any_of(parameter.values, is_prelude_type)) return {"oncejit/types.cuh"};
+  }
+  return {};
+}
+
+std::string instantiation(const std::string& entry_point, const Settings& settings) {
+  if (settings.empty()) return entry_point;
+  std::vector<std::string> arguments;
+  for (const auto& [name, value] : settings) {
+    arguments.push_back(is_prelude_type(value) ? "oncejit::" + value : value);
+  }
+  return base::format("{}<{}>", entry_point, base::join(arguments, ", "));
+}
+
+}  // namespace
+
+Recipe::Recipe(std::string name, std::string_view text, const Origin& origin, const TemplateOptions& options)
+    : name_(std::move(name)),
+      origin_(origin),
+      options_(checked(options)),
+      text_(clean_text(text, origin.path.native())),
+      declarations_(parse_declarations(text_, origin.path.native())),
+      // The compiler knows the file by its first kernel, because the file's own name is no part of the key.
+      sources_({declarations_.entry_points.front() + ".cu", declarations_.text}, origin,
+               options_.include_dirs, implied_headers(declarations_)) {}
+
+Build::Build(const Recipe& recipe, Compiler& compiler)
+    : recipe_(recipe), compiler_(compiler), sources_(recipe.sources()) {
+  sources_.add_vendor_headers(toolchain().include_dirs);
+  toolchain_hash_ =
+      cache::Hasher().add(toolchain().identity).add(signature_header()).add(sources_.vendor_hash()).finish();
+}
+
+Build::Product Build::compile(const Record& record) const {
+  const Declarations& declarations = recipe_.declarations();
+  const Target target(record.request.target);
+  auto files = sources_.flattened();
+  CompileJob job{
+      .target = target,
+      .main = std::move(files.front()),
+      .headers = {std::make_move_iterator(files.begin() + 1), std::make_move_iterator(files.end())},
+      .options = options_for(target.platform(), record.request.options)};
+  for (const auto& name : declarations.entry_points)
+    job.kernels.push_back(instantiation(name, record.request.parameters));
+  record_signatures(job, declarations.entry_point_lines);
+
+  try {
+    Compiled compiled = compiler_.compile(job);
+    Binary binary{.record = record,
+                  .entry_points = std::move(compiled.entry_points),
+                  .sources = sources_.files(),
+                  .code = std::move(compiled.code),
+                  .listing = std::move(compiled.listing)};
+    for (std::size_t i = 0; i < binary.entry_points.size(); ++i) {
+      binary.entry_points[i].name = declarations.entry_points[i];
+      binary.entry_points[i].parameters = read_signature(binary.code, i);
+    }
+    check_expectations(declarations.expectations, target, binary, recipe_.origin().path.native());
+    return {std::move(binary), sources_.with_real_paths(compiled.log)};
+  } catch (const Error& error) {
+    if (error.code() != Errc::compile_failed) throw;
+    const std::string log = sources_.with_real_paths(error.what());
+    const bool declaration_at_fault = log.find("ONCEJIT_RECORD") != std::string::npos;
+    base::fail(Errc::compile_failed, "{} does not compile:\n{}{}", describe(record), base::trim(log),
+               declaration_at_fault
+                   ? "\nA declared kernel must be a __global__ function whose template parameters are "
+                     "the declared ones, in their order."
+                   : "");
+  }
+}
+
+std::string describe(std::string_view name, const Settings& settings) {
+  return settings.empty() ? std::string(name) : base::format("{}<{}>", name, to_string(settings));
+}
+
+std::string describe(const Record& record) {
+  return base::format("{} for {}", describe(record.name, record.request.parameters), record.request.target);
+}
+
+}  // namespace oncejit::jit

@@ -1,0 +1,99 @@
+// A template and every header that it could include, read once. The key is made from these bytes and the
+// compiler is given these bytes, so the two cannot disagree.
+//
+// Conditionals are not evaluated: a header is read if any include names it. An include that cannot be
+// followed becomes an `#error`, so it matters only if the compiler reaches it.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <oncejit/binary.hpp>
+
+#include "jit/compilers/compiler.hpp"
+#include "jit/source/scanner.hpp"
+
+namespace oncejit::jit {
+
+inline constexpr std::size_t most_source_bytes = std::size_t{4} << 20U;  // in one file
+
+/// Where a file came from, and so where its `#include "..."` looks first.
+struct Origin {
+  enum class Kind : std::uint8_t { file, builtin, string };
+
+  Kind kind = Kind::string;
+  std::filesystem::path path;  // for a built-in, its name in kernel_sources/; for a string, only a label
+
+  bool operator==(const Origin&) const = default;
+};
+
+class SourceTree {
+ public:
+  /// `root` is the template's clean text and the name that the compiler knows it by. Headers are looked for
+  /// beside their includer, in the prelude and in `include_dirs`. `implied_headers` come before the root.
+  SourceTree(MemoryFile root, Origin origin, std::vector<std::filesystem::path> include_dirs,
+             const std::vector<std::string>& implied_headers);
+
+  /// Follows the includes that are still open into the vendor's folders.
+  void add_vendor_headers(const std::vector<std::filesystem::path>& dirs);
+
+  /// Covers the template, the user's headers and which file each include names. No path goes into it.
+  [[nodiscard]] Hash hash() const { return hash_; }
+  /// The same for the vendor's headers. It does not change with the user's text.
+  [[nodiscard]] Hash vendor_hash() const;
+
+  /// The template and the user's headers.
+  [[nodiscard]] std::vector<SourceFile> files() const;
+
+  /// The files for the compiler, the root first, with each include naming one of them.
+  [[nodiscard]] std::vector<MemoryFile> flattened() const;
+
+  /// A compiler's log with the flattened names turned back into the user's paths.
+  [[nodiscard]] std::string with_real_paths(std::string_view log) const;
+
+ private:
+  /// A header's name in an `#include`, or in a test of whether the header exists.
+  struct Reference {
+    std::size_t begin = 0;  // in the directive's `rest`, at the opening quote or bracket
+    std::string name;
+    bool quoted = false;
+    std::optional<std::size_t> unit;
+  };
+  struct Site {
+    Directive directive;
+    std::vector<Reference> references;
+    std::string refusal;  // why following it would escape the key
+  };
+  struct Unit {
+    SourceFile file;
+    Origin origin;
+    int depth = 0;
+    std::vector<Site> sites;
+  };
+
+  static std::optional<Site> site_of(const Directive& directive);
+  void add_unit(std::string name, std::string text, Origin origin, int depth);
+  template <class Find>
+  void follow_references(const Find& find);
+  std::optional<std::size_t> find_own(const Reference& reference, std::size_t includer);
+  std::optional<std::size_t> find_in(const std::vector<std::filesystem::path>& dirs, const std::string& name,
+                                     int depth);
+  std::optional<std::size_t> open(const Origin& origin, const std::string& name, int depth);
+  [[nodiscard]] std::string flat_name(std::size_t unit) const;
+  [[nodiscard]] std::string rewritten(const Site& site) const;
+
+  std::vector<std::filesystem::path> include_dirs_;
+  std::vector<Unit> units_;
+  std::vector<std::size_t> implied_;
+  std::optional<std::size_t> first_vendor_unit_;
+  std::map<std::string, std::optional<std::size_t>> seen_;  // by each path tried, and by each real path
+  std::size_t total_bytes_ = 0;
+  Hash hash_;
+};
+
+}  // namespace oncejit::jit

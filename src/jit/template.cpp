@@ -1,0 +1,37 @@
+#include <oncejit/kernel.hpp>
+
+#include "base/text.hpp"
+#include "jit/loaded_template.hpp"
+
+namespace oncejit {
+
+Kernel Template::specialize(std::span<const Setting> settings) const {
+  return Kernel(loaded_->specialize(settings));
+}
+
+Kernel Template::specialize_text(const Settings& settings) const {
+  std::vector<Setting> parsed;
+  parsed.reserve(settings.size());
+  for (const auto& [name, value] : settings) parsed.push_back({name, jit::parse_value(value)});
+  return specialize(parsed);
+}
+
+bool Template::allows(const Setting& setting) const { return loaded_->allows(setting); }
+
+std::vector<Kernel> Template::specializations(const Settings& fixed) const {
+  std::vector<Kernel> kernels;
+  for (auto* specialization : loaded_->specializations(fixed)) kernels.emplace_back(*specialization);
+  return kernels;
+}
+
+const std::string& Template::name() const { return loaded_->recipe().name(); }
+const std::vector<Parameter>& Template::parameters() const {
+  return loaded_->recipe().declarations().parameters;
+}
+const std::vector<std::string>& Template::entry_points() const {
+  return loaded_->recipe().declarations().entry_points;
+}
+std::uint64_t Template::bound() const { return loaded_->recipe().declarations().bound; }
+Counters Template::counters() const { return loaded_->counters().read(); }
+
+}  // namespace oncejit

@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <limits>
+
+#include <oncejit/ops/rope.hpp>
+
+#include "ops/checks.hpp"
+#include "ops/divisor.hpp"
+#include "rope_arguments.hpp"
+
+namespace oncejit::ops {
+namespace {
+
+constexpr Checks rope_checks("rope");
+
+void check_heads(const RopeArguments& given) {
+  const auto& [q, k] = std::tie(given.q, given.k);
+  if (q.rank != 4) rope_checks.refuse("q is {}, but must be [batch, heads, seq, head_dim]", to_string(q));
+  rope_checks.floating({"q", q});
+  if (k && (k.rank != 4 || k.dtype != q.dtype || k.shape[0] != q.shape[0] || k.shape[2] != q.shape[2] ||
+            k.shape[3] != q.shape[3])) {
+    rope_checks.refuse(
+        "k is {} and q is {}, but as [batch, heads, seq, head_dim] they may differ only in heads",
+        to_string(k), to_string(q));
+  }
+  if (q.shape[3] % 2 != 0)
+    rope_checks.refuse("head_dim is {}, but rotation pairs need an even width", q.shape[3]);
+  if (std::max({q.shape[1], k.shape[1], q.shape[3]}) > std::numeric_limits<int>::max() / 4) {
+    rope_checks.refuse("q is {} and k is {}, but head counts and head_dim must be below 2^29", to_string(q),
+                       to_string(k));
+  }
+  rope_checks.alike({"q_out", given.q_out}, {"q", q});
+  rope_checks.alike({"k_out", given.k_out}, {"k", k});
+}
+
+/// Whether the first `rank` dimensions are `[seq]`, `[1, seq]` or `[batch, seq]`.
+bool has_a_row_for_each_token(const Tensor& tensor, int rank, const Tensor& q) {
+  const bool batch_fits = rank == 1 || (rank == 2 && (tensor.shape[0] == 1 || tensor.shape[0] == q.shape[0]));
+  return batch_fits && tensor.shape[rank - 1] == q.shape[2];
+}
+
+/// Gives the rotary width.
+std::int64_t check_tables(const RopeArguments& given) {
+  const auto& [q, cos, positions] = std::tie(given.q, given.cos, given.positions);
+  rope_checks.floating({"cos", cos});
+  rope_checks.alike({"sin", given.sin}, {"cos", cos});
+  if (!positions && !has_a_row_for_each_token(cos, cos.rank - 1, q)) {
+    rope_checks.refuse(
+        "cos is {0}, but for q of {1} it must be [{2}, width], [1, {2}, width] or [{3}, {2}, width]",
+        to_string(cos), to_string(q), q.shape[2], q.shape[0]);
+  }
+  if (positions && cos.rank != 2)
+    rope_checks.refuse("cos is {}, but with positions it must be [rows, width]", to_string(cos));
+  if (positions && ((positions.dtype != i32 && positions.dtype != i64) ||
+                    !has_a_row_for_each_token(positions, positions.rank, q))) {
+    rope_checks.refuse(
+        "positions is {0}, but for q of {1} it must be i32 or i64, and [{2}], [1, {2}] or [{3}, {2}]",
+        to_string(positions), to_string(q), q.shape[2], q.shape[0]);
+  }
+
+  const std::int64_t width = cos.shape[cos.rank - 1];
+  const std::int64_t rotary_dim = given.rotary_dim.value_or(width);
+  if (rotary_dim != width && rotary_dim != 2 * width) {
+    rope_checks.refuse("rotary_dim is {}, but tables of width {} serve {} or {}", rotary_dim, width, width,
+                       2 * width);
+  }
+  if (rotary_dim % 2 != 0 || rotary_dim > q.shape[3]) {
+    rope_checks.refuse("the rotary width is {}, but must be even and at most head_dim, {}", rotary_dim,
+                       q.shape[3]);
+  }
+  return rotary_dim;
+}
+
+Device check_memory(const RopeArguments& given) {
+  const Named q{"q", given.q};
+  const Named k{"k", given.k};
+  const Named q_out{"q_out", given.q_out};
+  const Named k_out{"k_out", given.k_out};
+  const Named cos{"cos", given.cos};
+  const Named sin{"sin", given.sin};
+  const Named positions{"positions", given.positions};
+  const Device device = rope_checks.common_device({q, k, cos, sin, q_out, k_out, positions});
+  rope_checks.writable(q_out, q, {k, k_out, cos, sin, positions});
+  rope_checks.writable(k_out, k, {q, cos, sin, positions});
+  return device;
+}
+
+bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std::int64_t width) {
+  const auto aligned = [&](const Tensor& tensor) { return allows_vectors(tensor, width); };
+  return ((given.q.shape[3] | rotary_dim) & ((2 * width) - 1)) == 0 &&
+         (given.cos.dtype == given.q.dtype || given.cos.dtype == f32) && aligned(given.q) &&
+         aligned(given.k) && aligned(given.q_out) && aligned(given.k_out) && aligned(given.cos) &&
+         aligned(given.sin);
+}
+
+portable::RopeOperand operand_of(const Tensor& in, const Tensor& out, std::int64_t heads_per_group) {
+  const auto strides = [](const Tensor& of) {
+    return portable::RopeStrides{of.strides[0], of.strides[1], of.strides[2], of.strides[3]};
+  };
+  return {in.data,
+          out.data,
+          strides(in),
+          strides(out),
+          static_cast<int>(in.shape[1]),
+          static_cast<int>(divide_up(in.shape[1], heads_per_group))};
+}
+
+/// `rank` leaves out the dimension of the columns, which the positions lack.
+portable::RopeTable table_of(const Tensor& table, int rank) {
+  if (!table) return {};
+  return {table.data, rank == 2 && table.shape[0] > 1 ? table.strides[0] : 0, table.strides[rank - 1],
+          table.strides[rank]};
+}
+
+portable::RopeTableType table_type_of(DType dtype) {
+  if (dtype == f32) return portable::RopeTableType::f32;
+  return dtype == f16 ? portable::RopeTableType::f16 : portable::RopeTableType::bf16;
+}
+
+}  // namespace
+
+Kernel Rope::kernel(DType dtype, std::int64_t head_dim, bool interleaved) const {
+  const Setting width{"head_dim", template_.allows({"head_dim", head_dim}) ? head_dim : 0};
+  std::array<Setting, 5> settings{{{"T", dtype}, {"interleaved", interleaved}, width, width, width}};
+  std::size_t count = 3;
+  if (tuning_.block_size) settings[count++] = {"block_size", *tuning_.block_size};
+  if (tuning_.heads_per_group) settings[count++] = {"heads_per_group", *tuning_.heads_per_group};
+  return template_.specialize(std::span(settings).first(count));
+}
+
+void Rope::run(const RopeArguments& arguments, bool backward) const {
+  check_heads(arguments);
+  const std::int64_t rotary_dim = check_tables(arguments);
+  const Device device = check_memory(arguments);
+
+  const auto& [q, cos] = std::tie(arguments.q, arguments.cos);
+  const std::int64_t head_dim = q.shape[3];
+  const Kernel chosen = kernel(q.dtype, head_dim, arguments.interleaved);
+  const auto width = static_cast<std::int64_t>(16 / size_of(q.dtype));
+  const bool vectorized = takes_vector_path(arguments, rotary_dim, width);
+  const std::int64_t heads_per_group =
+      vectorized ? chosen.integer("heads_per_group") : portable::rope_general_heads;
+  const std::int64_t lanes = head_dim / 2 / (vectorized ? width : 1);
+
+  const auto q_operand = operand_of(q, arguments.q_out, heads_per_group);
+  const auto k_operand = operand_of(arguments.k, arguments.k_out, heads_per_group);
+  const std::int64_t groups = q_operand.groups + k_operand.groups;
+  const auto divisor = [](std::int64_t value) { return divisor_of(std::max<std::int64_t>(value, 1)); };
+  const portable::RopeArguments packed{.threads = q.shape[0] * q.shape[2] * groups * lanes,
+                                       .lanes = divisor(lanes),
+                                       .groups = divisor(groups),
+                                       .seq_len = divisor(q.shape[2]),
+                                       .head_dim = static_cast<int>(head_dim),
+                                       .rotary_dim = static_cast<int>(rotary_dim),
+                                       .vectorized = vectorized,
+                                       .backward = backward,
+                                       .half_tables = rotary_dim != cos.shape[cos.rank - 1],
+                                       .wide_positions = arguments.positions.dtype == i64,
+                                       .table_type = table_type_of(cos.dtype),
+                                       .q = q_operand,
+                                       .k = k_operand,
+                                       .cos = table_of(cos, cos.rank - 1),
+                                       .sin = table_of(arguments.sin, cos.rank - 1),
+                                       .positions = table_of(arguments.positions, arguments.positions.rank),
+                                       .table_rows = cos.shape[0]};
+  const std::int64_t block_size = chosen.integer("block_size");
+  chosen.launch({.grid = divide_up(packed.threads, block_size),
+                 .block = block_size,
+                 .stream = arguments.stream,
+                 .device = device},
+                packed);
+}
+
+}  // namespace oncejit::ops

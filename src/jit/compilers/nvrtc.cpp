@@ -19,9 +19,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The stack limit belongs to the host process, and compiles on several threads would race to restore it.
-constexpr std::array<std::string_view, 3> nvrtc_fixed_flags{
-    "--no-source-include", "--modify-stack-limit=false", "--ptxas-options=-v"};
+constexpr std::array<std::string_view, 4> nvrtc_fixed_flags{
+    "--no-source-include",
+    "--device-as-default-execution-space",  // or a generic lambda inside a kernel counts as host code
+    "--modify-stack-limit=false",           // the limit is the whole process's, and threads would race to restore it
+    "--ptxas-options=-v"};
 constexpr std::string_view nvrtc_default_standard = "--std=c++20";
 
 struct NvrtcApi {
@@ -176,7 +178,9 @@ class Nvrtc final : public Compiler {
     if (std::ranges::none_of(flags, [](const std::string& flag) { return flag.starts_with("--std="); })) {
       flags.emplace_back(nvrtc_default_standard);
     }
-    flags.insert(flags.end(), nvrtc_fixed_flags.begin(), nvrtc_fixed_flags.end());
+    for (const auto flag : nvrtc_fixed_flags) {
+      if (std::ranges::find(flags, flag) == flags.end()) flags.emplace_back(flag);
+    }
     // NVRTC's own cache would start the driver, and would keep a second copy of every binary.
     if (version_ >= std::pair(12, 9)) flags.emplace_back("--no-cache");
     flags.push_back("--gpu-architecture=" + architecture_for(job.target, arch_specific));

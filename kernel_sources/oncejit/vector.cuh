@@ -21,12 +21,14 @@ struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Vector {
 /// `from` is aligned to the vector's size, or to 16 bytes if that is less.
 template <class T, int count = vector_width<T>>
 ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
-  return *reinterpret_cast<const Vector<T, count>*>(from);
+  // Here and in `store`, the reference makes clang check the alignment on the emulator.
+  const auto& place = *reinterpret_cast<const Vector<T, count>*>(from);
+  return place;
 }
 
 template <class T, int count>
 ONCEJIT_DEVICE void store(T* to, const Vector<T, count>& vector) {
-  auto& place = *reinterpret_cast<Vector<T, count>*>(to);  // clang checks alignment here, not in `=`
+  auto& place = *reinterpret_cast<Vector<T, count>*>(to);
   place = vector;
 }
 

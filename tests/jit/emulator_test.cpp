@@ -1,22 +1,19 @@
 // What only the emulator does: its compiler, its loader, and the faults that it reports.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <thread>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
 #include "jit/devices/runtime.hpp"
+#include "support/forked.hpp"
+#include "support/scoped_variable.hpp"
 
 namespace {
 
@@ -66,21 +63,6 @@ class Probe {
   std::unique_ptr<jit::Function> function_;
 };
 
-class ScopedHostVariable {
- public:
-  ScopedHostVariable(const char* name, const std::string& value)
-      : name_(name), old_(base::environment(name)) {
-    ::setenv(name, value.c_str(), 1);
-  }
-  ~ScopedHostVariable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
-  ScopedHostVariable(const ScopedHostVariable&) = delete;
-  ScopedHostVariable& operator=(const ScopedHostVariable&) = delete;
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
-
 void write_script(const std::filesystem::path& file, const std::string& body) {
   base::replace_file(file, "#!/bin/sh\n" + body + "\n", 0700);
 }
@@ -108,7 +90,7 @@ TEST_CASE("an emulator binary is reproducible and keeps the engine's constants")
 TEST_CASE("the host's compiler sees only the job's headers, and takes the job's options") {
   const base::TemporaryDir dir;
   base::write_file(dir.path() / "stray.h", "");
-  const ScopedHostVariable include_path("CPATH", dir.path());
+  const test::ScopedVariable include_path("CPATH", dir.path());
   auto job = emulator_job(R"(
       #if __has_include("stray.h") || __has_include(<stdio.h>)
       #error a header that was not hashed
@@ -124,7 +106,7 @@ TEST_CASE("the host compiler's identity follows the compiler, not the way to it"
   const base::TemporaryDir dir;
   const auto usual = jit::find_host_compiler()->toolchain();
   const auto identity_with = [](const std::filesystem::path& file) {
-    const ScopedHostVariable chosen("ONCEJIT_CXX", file);
+    const test::ScopedVariable chosen("ONCEJIT_CXX", file);
     return jit::find_host_compiler()->toolchain().identity;
   };
   std::filesystem::create_symlink(usual.file, dir.path() / "link");
@@ -161,7 +143,7 @@ TEST_CASE("an emulated fault names the kernel, block and thread, and the next la
       assert(!chosen || given != 1);
       __syncthreads();
       if (chosen && given == 2) __trap();
-      if (chosen && given == 3) { int4 wide = *reinterpret_cast<int4*>(out + given); *out = wide.x; }
+      if (chosen && given == 3) *out = reinterpret_cast<int4*>(out + given)->x;
       if (chosen && given == 4) *out = 1 / out[1000];
       if (chosen && given == 5) __syncwarp();
       if (chosen && given == 6) __syncwarp(1);
@@ -233,11 +215,8 @@ TEST_CASE("emulated launches work from several threads at once, and in a child f
       for (int i = 0; i < 200; ++i) wrong += is_right(given) ? 0 : 1;
     });
   }
-  const pid_t child = ::fork();
-  if (child == 0) ::_exit(is_right(7) ? 0 : 1);
+  test::Forked child([&] { return is_right(7) ? "right" : "wrong"; });
   for (auto& thread : threads) thread.join();
-  int status = -1;
-  ::waitpid(child, &status, 0);
-  CHECK(status == 0);
+  CHECK(child.result() == "right");
   CHECK(wrong == 0);
 }

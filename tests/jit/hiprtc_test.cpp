@@ -15,6 +15,7 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
 #include "jit/source/embedded.hpp"
+#include "support/scoped_variable.hpp"
 
 namespace {
 
@@ -64,18 +65,6 @@ std::string flattened(std::string text) {
   }
   return text;
 }
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_(name), before_(base::environment(name)) {
-    ::setenv(name, value, 1);
-  }
-  ~ScopedVariable() { before_ ? ::setenv(name_, before_->c_str(), 1) : ::unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
 
 }  // namespace
 
@@ -224,7 +213,7 @@ TEST_CASE(
   const base::TemporaryDir dir;
   for (const char* name : {"part.h", "hiprtc_runtime.h"})
     base::write_file(dir.path() / name, "#error unhashed");
-  const ScopedVariable search_path("CPATH", dir.path().c_str());
+  const oncejit::test::ScopedVariable search_path("CPATH", dir.path().c_str());
   auto job = job_of("#include \"part.h\"\n#if __has_include(<stdio.h>)\n#error unhashed\n#endif");
   job.headers = {{"part.h", fill_kernel}};
 
@@ -238,7 +227,7 @@ TEST_CASE(
 TEST_CASE("options that the environment gives HIPRTC cannot change the code under the same identity") {
   const auto compiler = installed_hiprtc();
   compiler->compile(job_of(fill_kernel));
-  const ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
+  const oncejit::test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
   const auto later = installed_hiprtc();
   CHECK(later->toolchain().identity != compiler->toolchain().identity);
   for (auto* each : {compiler.get(), later.get()}) {
@@ -249,7 +238,7 @@ TEST_CASE("options that the environment gives HIPRTC cannot change the code unde
 
 TEST_CASE("HIPRTC without a temporary folder says so, and does not blame the code") {
   const auto compiler = installed_hiprtc();
-  const ScopedVariable folder("TMPDIR", "/dev/null/none");
+  const oncejit::test::ScopedVariable folder("TMPDIR", "/dev/null/none");
   CHECK_THAT(refusal(Errc::unavailable, [&] { compiler->compile(job_of(fill_kernel)); }),
              ContainsSubstring("TMPDIR"));
 }

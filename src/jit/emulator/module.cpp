@@ -15,7 +15,7 @@ namespace {
 
 base::Library load_from_memory(std::string_view code) try {
   const base::File file(::memfd_create("oncejit-module", MFD_CLOEXEC));
-  struct stat status {};
+  struct stat status{};
   if (!file || ::fstat(file.descriptor(), &status) != 0) base::fail(Errc::io, "{}", base::system_message());
   file.write(code);
   // A debugger opens the same path, and for it `self` would be the debugger.

@@ -41,14 +41,22 @@ std::size_t end_of_piece(std::string_view source, std::size_t at) {
   return at;
 }
 
-/// The last piece has no text.
+/// A piece with no text marks the end of a directive, and of the source.
 std::vector<Piece> pieces_of(std::string_view source) {
   std::vector<Piece> pieces;
+  bool in_directive = false;
   for (std::size_t at = 0;;) {
     const std::size_t start = end_of_space(source, at);
     const std::size_t end = start < source.size() ? end_of_piece(source, start) : start;
-    pieces.push_back({source.substr(at, start - at), std::string(source.substr(start, end - start))});
+    const auto space = source.substr(at, start - at);
+    const auto newline = space.rfind('\n');
+    if (in_directive && newline != std::string_view::npos && !space.substr(0, newline).ends_with('\\')) {
+      pieces.emplace_back();
+      in_directive = false;
+    }
+    pieces.push_back({space, std::string(source.substr(start, end - start))});
     if (start == end) return pieces;
+    in_directive = in_directive || source[start] == '#';
     at = end;
   }
 }
@@ -71,10 +79,7 @@ bool bind_to_dynamic_memory(std::span<Piece> statement) {
   for (std::size_t i = 1; i + 2 < statement.size(); ++i) {
     if (statement[i + 1].text != "[" || statement[i + 2].text != "]") continue;
     statement[i].text = "(&" + statement[i].text + ")";
-    // The declarator ends at a comma, or with its line: a macro may leave out the semicolon.
-    while (i + 1 < statement.size() && statement[i + 1].text != "," &&
-           statement[i + 1].space.find('\n') == std::string_view::npos)
-      ++i;
+    while (i + 1 < statement.size() && statement[i + 1].text != ",") ++i;
     statement[i].text += " = ::oncejit_emulator::DynamicShared()";
     found = true;
   }
@@ -87,8 +92,8 @@ std::string respell_shared_declarations(std::string_view source) {
   if (source.find("__shared__") == std::string_view::npos) return std::string(source);
   auto pieces = pieces_of(source);
   for (auto start = pieces.begin(); start != pieces.end();) {
-    const auto end = std::find_if(start, pieces.end() - 1, [](const Piece& piece) {
-      return piece.text == ";" || piece.text == "{" || piece.text == "}";
+    const auto end = std::find_if(start, pieces.end(), [](const Piece& piece) {
+      return piece.text.empty() || piece.text == ";" || piece.text == "{" || piece.text == "}";
     });
     const auto shared =
         std::find_if(start, end, [](const Piece& piece) { return piece.text == "__shared__"; });

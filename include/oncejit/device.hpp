@@ -80,6 +80,9 @@ class ONCEJIT_API Buffer {
   /// Copy the whole buffer. Both wait for the device's earlier work, and for the copy.
   void write(std::span<const std::byte> bytes);
   void read(std::span<std::byte> bytes) const;
+  /// The same for the part that starts at element `first`.
+  void write_at(std::size_t first, std::span<const std::byte> bytes);
+  void read_at(std::size_t first, std::span<std::byte> bytes) const;
 
   template <class T>
   [[nodiscard]] std::vector<T> read() const {

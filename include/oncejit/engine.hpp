@@ -17,6 +17,11 @@ namespace jit {
 class EngineState;
 }
 
+struct CompilerInfo {
+  std::string description;  // `NVRTC 13.0 (build 65be0db3)`
+  std::filesystem::path file;
+};
+
 /// Loads templates and keeps their binaries. Every member may be called from any thread.
 ///
 /// Make one and keep it. What an engine has loaded stays until the process ends, because a captured graph or
@@ -35,6 +40,9 @@ class ONCEJIT_API Engine {
   /// One of the templates that ship in the library.
   Template builtin(std::string_view name, const TemplateOptions& options = {});
   static std::vector<std::string> builtins();
+
+  /// The platform's compiler, without loading it. Where there is none, the error says what to install.
+  [[nodiscard]] CompilerInfo compiler(Platform platform) const;
 
   /// The devices that this engine can launch on; none where there is no driver or no GPU.
   [[nodiscard]] std::vector<DeviceInfo> devices() const;

@@ -44,6 +44,11 @@ std::vector<std::string> Engine::builtins() {
   return names;
 }
 
+CompilerInfo Engine::compiler(Platform platform) const {
+  const jit::Toolchain& toolchain = state_->fetcher().compiler(platform).toolchain();
+  return {toolchain.description, toolchain.file};
+}
+
 std::vector<DeviceInfo> Engine::devices() const try {
   return state_->runtime().devices();
 } catch (const Error& error) {

@@ -1,0 +1,24 @@
+// How the commands name cache entries.
+#pragma once
+
+#include <string>
+
+#include <oncejit/binary.hpp>
+
+#include "json.hpp"
+
+namespace oncejit::cli {
+
+/// Twelve digits: among 100,000 entries, two share them in one cache out of 50,000.
+std::string short_key(const Key& key);
+
+/// `rope T=bf16 head_dim=128 for sm_90`
+std::string record_text(const Record& record);
+
+Json settings_json(const Settings& settings);
+/// What was asked for, and of which compiler.
+Json request_json(const Key& key, const Record& record);
+/// The same, and when and why it was compiled.
+Json record_json(const Key& key, const Record& record);
+
+}  // namespace oncejit::cli

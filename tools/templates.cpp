@@ -1,0 +1,34 @@
+#include "templates.hpp"
+
+#include "wording.hpp"
+
+namespace oncejit::cli {
+
+Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments) {
+  TemplateOptions options{{arguments.include_dirs.begin(), arguments.include_dirs.end()}, {}};
+  for (const auto& macro : arguments.macros) options.compiler_options.push_back("-D" + macro);
+  for (const auto& option : arguments.options) options.compiler_options.push_back(option);
+  return name.find_first_of("/.") == std::string::npos ? engine.builtin(name, options)
+                                                       : engine.load(name, options);
+}
+
+Settings parse_settings(const std::vector<std::string>& words) {
+  Settings settings;
+  for (const auto& word : words) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos || equals == 0)
+      throw Error(Errc::invalid_argument, format("'{}' is not NAME=VALUE, as in --set head_dim=128", word));
+    settings.emplace_back(word.substr(0, equals), word.substr(equals + 1));
+  }
+  return settings;
+}
+
+Target default_target(const Engine& engine) {
+  if (engine.devices().empty()) {
+    throw Error(Errc::invalid_argument,
+                "there is no GPU to take the target from; name one, as in --target sm_90 or --target gfx942");
+  }
+  return engine.device().target;
+}
+
+}  // namespace oncejit::cli

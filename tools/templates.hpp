@@ -1,0 +1,22 @@
+// Templates, values and targets as a command line names them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <oncejit/engine.hpp>
+
+#include "commands.hpp"
+
+namespace oncejit::cli {
+
+/// A word with no slash and no dot names a built-in template, and anything else a file.
+Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments);
+
+/// From `NAME=VALUE` words.
+Settings parse_settings(const std::vector<std::string>& words);
+
+/// That of the present device. Where there is none, the error asks for `--target`.
+Target default_target(const Engine& engine);
+
+}  // namespace oncejit::cli

@@ -9,6 +9,7 @@
 
 #include <oncejit/device.hpp>
 #include <oncejit/kernel.hpp>
+#include <oncejit/manifest.hpp>
 #include <oncejit/options.hpp>
 
 namespace oncejit {
@@ -60,6 +61,22 @@ class ONCEJIT_API Engine {
     buffer.write(std::as_bytes(std::span(values)));
     return buffer;
   }
+
+  /// The specializations that have been launched, prepared or compiled so far. Warming is not a use.
+  [[nodiscard]] Manifest manifest() const;
+  /// Gets every binary through the cache, in parallel and with no GPU. A failure is told in the report and
+  /// does not stop the rest. For a template's whole domain, give its `specializations()`.
+  WarmReport warm(const Manifest& manifest, const WarmOptions& options = {});
+  WarmReport warm(std::span<const Kernel> kernels, const WarmOptions& options = {});
+  /// The same, but it returns once the templates have been read.
+  Warming warm_in_background(const Manifest& manifest, const WarmOptions& options = {});
+  Warming warm_in_background(std::span<const Kernel> kernels, const WarmOptions& options = {});
+  /// From now on, a request that would compile is an `Errc::frozen` error. The binaries of unpacked bundles
+  /// are read into memory, so that nothing which happens to the cache folder takes them away.
+  void freeze();
+  /// Also verifies and holds the manifest's binaries for `targets`: by default those of this engine's
+  /// devices, else the manifest's. The error names every missing one, and the engine is frozen all the same.
+  void freeze(const Manifest& manifest, const std::vector<Target>& targets = {});
 
   [[nodiscard]] Counters counters() const { return total(counters_by_template()); }
   [[nodiscard]] CountersByTemplate counters_by_template() const;

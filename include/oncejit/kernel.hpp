@@ -68,6 +68,9 @@ class ONCEJIT_API Kernel {
   /// An integer parameter's value, such as a block size that was left at its default.
   [[nodiscard]] std::int64_t integer(Name parameter) const;
 
+  /// For the library's own use.
+  [[nodiscard]] jit::Specialization& specialization() const { return *specialization_; }
+
   bool operator==(const Kernel&) const = default;
 
  private:

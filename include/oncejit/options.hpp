@@ -23,6 +23,11 @@ struct ONCEJIT_API Options {
   std::optional<int> emulate;
   /// `ONCEJIT_FROZEN`; no. A request that would compile is an error.
   std::optional<bool> frozen;
+  /// `ONCEJIT_FROZEN`, where that is a path with a slash or `.json`; none. The engine starts by freezing with
+  /// this manifest.
+  std::optional<std::filesystem::path> frozen_manifest;
+  /// `ONCEJIT_RECORD`; none. A manifest to which each specialization is added when it is first used.
+  std::optional<std::filesystem::path> record;
   /// `ONCEJIT_STRICT`; no. A compile storm is an error instead of a warning.
   std::optional<bool> strict;
   /// `ONCEJIT_LOG`; `warn`. Each compile is logged at `info`.

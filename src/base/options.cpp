@@ -53,6 +53,13 @@ fs::path parse_path(std::string_view text) {
   return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : fs::path(text);
 }
 
+/// Empty for a plain word, so that a misspelt switch is reported as one.
+fs::path parse_manifest_path(std::string_view text) {
+  return text.find('/') != std::string_view::npos || text.ends_with(".json") ? parse_path(text) : fs::path();
+}
+
+bool parse_frozen(std::string_view text) { return !parse_manifest_path(text).empty() || parse_switch(text); }
+
 /// Empty where there is no home folder. The XDG specification has a relative path ignored.
 fs::path default_cache_dir() {
   const fs::path xdg = base::environment("XDG_CACHE_HOME").value_or("");
@@ -81,7 +88,11 @@ Options Options::resolved() const {
   settle(options.cache_max_size, "ONCEJIT_CACHE_MAX_SIZE", parse_size, default_cache_size);
   settle(options.cache_shared, "ONCEJIT_CACHE_SHARED", parse_switch, false);
   settle(options.emulate, "ONCEJIT_EMULATE", parse_warp_width, 0);
-  settle(options.frozen, "ONCEJIT_FROZEN", parse_switch, false);
+  if (frozen == false) options.frozen_manifest = "";
+  settle(options.frozen_manifest, "ONCEJIT_FROZEN", parse_manifest_path, {});
+  if (options.frozen_manifest != "") options.frozen = true;
+  settle(options.frozen, "ONCEJIT_FROZEN", parse_frozen, false);
+  settle(options.record, "ONCEJIT_RECORD", parse_path, {});
   settle(options.strict, "ONCEJIT_STRICT", parse_switch, false);
   // A host's own logger has its own filter.
   settle(options.log_level, "ONCEJIT_LOG", parse_log_level, log_sink ? LogLevel::info : LogLevel::warn);
@@ -93,9 +104,9 @@ Options Options::resolved() const {
                *options.emulate);
   }
   // The program may change its working folder later.
-  if (!options.cache_dir->empty()) {
+  for (auto* path : {&options.cache_dir, &options.record}) {
     std::error_code no_working_folder;
-    options.cache_dir = fs::absolute(*options.cache_dir, no_working_folder);
+    if (*path != "") *path = fs::absolute(path->value_or(""), no_working_folder);
   }
   return options;
 }

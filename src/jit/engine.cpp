@@ -7,7 +7,19 @@
 
 namespace oncejit {
 
-Engine::Engine(const Options& options) : state_(&jit::EngineState::create(options)) {}
+Engine::Engine(const Options& options) : state_(&jit::EngineState::create(options)) {
+  try {
+    if (const auto file = state_->options().frozen_manifest.value_or(""); !file.empty()) {
+      freeze(Manifest::read(file));
+    } else if (state_->options().frozen == true) {
+      freeze();
+    }
+  } catch (...) {
+    state_->close();
+    throw;
+  }
+}
+
 Engine::~Engine() { state_->close(); }
 
 Template Engine::load(const std::filesystem::path& file, const TemplateOptions& options) {
@@ -67,6 +79,8 @@ void Engine::synchronize(Device device, Stream stream) const {
 Buffer Engine::allocate(DType dtype, std::size_t count, Device device) const {
   return {state_->context(device, nullptr), dtype, count};
 }
+
+Manifest Engine::manifest() const { return state_->recorder().manifest(); }
 
 CountersByTemplate Engine::counters_by_template() const { return state_->counters(); }
 

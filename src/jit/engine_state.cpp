@@ -24,6 +24,7 @@ void finish_before_exit() {
   for (auto* engine : all_engines()) {
     engine->background().stop();
     engine->save_counters();
+    engine->recorder().save();
   }
   base::wait_for_quiet();
 }
@@ -83,6 +84,7 @@ EngineState::EngineState(const Options& options)
 void EngineState::close() {
   background_.stop();
   save_counters();
+  recorder_.save();
   reporter_.detach();
   // A frozen engine could not get its binaries back.
   if (!fetcher_.frozen()) fetcher_.clear();

@@ -8,6 +8,7 @@
 
 #include "base/background.hpp"
 #include "cache/disk_store.hpp"
+#include "jit/deploy/recorder.hpp"
 #include "jit/devices/runtime.hpp"
 #include "jit/fetcher.hpp"
 #include "jit/loaded_template.hpp"
@@ -26,6 +27,8 @@ class EngineState {
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const observe::Reporter& reporter() const { return reporter_; }
+  cache::DiskStore& disk() { return disk_; }
+  Recorder& recorder() { return recorder_; }
   Fetcher& fetcher() { return fetcher_; }
   base::Background& background() { return background_; }
 
@@ -58,6 +61,7 @@ class EngineState {
   cache::DiskStore disk_;
   base::Background background_;
   Fetcher fetcher_;
+  Recorder recorder_{options_.record.value_or(""), reporter_};
   Platform platform_;
   std::atomic<Runtime*> runtime_{nullptr};
 

@@ -16,17 +16,29 @@ double milliseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
+void note_use(Specialization& specialization, const Target& target) {
+  specialization.mark_used();
+  specialization.owner().engine().recorder().note(specialization, target);
+}
+
 }  // namespace
 
 Fetcher::Fetcher(const Options& options, cache::DiskStore& disk, const observe::Reporter& reporter,
                  base::Background& background)
-    : options_(options),
-      disk_(disk),
-      reporter_(reporter),
-      background_(background),
-      frozen_(options.frozen == true) {}
+    : options_(options), disk_(disk), reporter_(reporter), background_(background) {}
+
+void Fetcher::freeze() {
+  frozen_ = true;
+  held_.read(options_);
+}
 
 Fetched Fetcher::fetch(Specialization& specialization, const Target& target) {
+  Fetched fetched = prefetch(specialization, target);
+  note_use(specialization, target);
+  return fetched;
+}
+
+Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) {
   LoadedTemplate& owner = specialization.owner();
   const Request request = owner.recipe().request(specialization.settings(), target);
   Counters increase;
@@ -34,7 +46,6 @@ Fetched Fetcher::fetch(Specialization& specialization, const Target& target) {
       request.digest(), [&] { return obtain(owner, request, target.platform()); }, increase.wait_ns);
   increase.memory_hits = fetched.outcome == Outcome::memory ? 1 : 0;
   owner.counters().add(increase);
-  specialization.mark_used();
   return fetched;
 }
 
@@ -51,7 +62,7 @@ std::shared_ptr<const Binary> Fetcher::fetch_without_waiting(Specialization& spe
   auto binary = memory_.poll(request.digest(), [&] {
     if (!background_.submit(job)) job();
   });
-  if (binary) specialization.mark_used();
+  if (binary) note_use(specialization, target);
   return binary;
 }
 
@@ -85,12 +96,9 @@ Fetched Fetcher::obtain(LoadedTemplate& owner, const Request& request, Platform 
 
   auto stored = build != nullptr ? read(miss, find_entry) : std::nullopt;
   if (!stored) stored = read(miss, [&] { return disk_.find_bundled(request.digest()); });
+  if (!stored) stored = read(miss, [&] { return cache::Found{held_.find(request.digest())}; });
   if (stored) return keep(name, std::move(*stored), Outcome::disk);
-  if (frozen_) {
-    base::fail(Errc::frozen,
-               "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and warm again",
-               describe(miss.record), explain(miss).text);
-  }
+  refuse_if_frozen(miss);
   if (build == nullptr) {
     base::fail(Errc::unavailable, "{} is in no bundle and cannot be compiled: {}", describe(miss.record),
                why_no_compiler);
@@ -101,6 +109,7 @@ Fetched Fetcher::obtain(LoadedTemplate& owner, const Request& request, Platform 
   owner.counters().add({.wait_ns = waiting.nanoseconds()});
   if (auto arrived = read(miss, find_entry)) return keep(name, std::move(*arrived), Outcome::disk);
 
+  refuse_if_frozen(miss);  // the wait for the lock can be long
   Binary binary = compile(miss, *build);
   const observe::Stopwatch writing;
   disk_.put(binary);
@@ -131,6 +140,13 @@ std::optional<Binary> Fetcher::read(Miss& miss, const std::function<cache::Found
                                                     milliseconds(duration))});
   }
   return std::move(found.binary);
+}
+
+void Fetcher::refuse_if_frozen(const Miss& miss) {
+  if (!frozen_) return;
+  base::fail(Errc::frozen,
+             "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and warm again",
+             describe(miss.record), explain(miss).text);
 }
 
 Explanation Fetcher::explain(const Miss& miss) {

@@ -10,6 +10,7 @@
 #include "base/background.hpp"
 #include "cache/disk_store.hpp"
 #include "jit/compilers/compiler.hpp"
+#include "jit/deploy/held_bundles.hpp"
 #include "jit/recipe.hpp"
 #include "jit/single_flight.hpp"
 #include "jit/specialization.hpp"
@@ -24,6 +25,8 @@ class Fetcher {
           base::Background& background);
 
   Fetched fetch(Specialization& specialization, const Target& target);
+  /// The same, but it is not recorded as a use.
+  Fetched prefetch(Specialization& specialization, const Target& target);
   /// Null while a background thread is at it.
   std::shared_ptr<const Binary> fetch_without_waiting(Specialization& specialization, const Target& target);
 
@@ -31,7 +34,7 @@ class Fetcher {
   Compiler& compiler(Platform platform);
 
   [[nodiscard]] bool frozen() const { return frozen_; }
-  void set_frozen(bool frozen) { frozen_ = frozen; }
+  void freeze();
 
   /// Lets go of the binaries in memory. Loaded modules do not need them.
   void clear();
@@ -46,6 +49,7 @@ class Fetcher {
 
   Fetched obtain(LoadedTemplate& owner, const Request& request, Platform platform);
   std::optional<Binary> read(Miss& miss, const std::function<cache::Found()>& find);
+  void refuse_if_frozen(const Miss& miss);
   Explanation explain(const Miss& miss);
   Binary compile(Miss& miss, const Build& build);
   Fetched keep(const std::string& name, Binary binary, Outcome outcome);
@@ -55,7 +59,8 @@ class Fetcher {
   const observe::Reporter& reporter_;
   base::Background& background_;
   SingleFlight memory_;
-  std::atomic<bool> frozen_;
+  std::atomic<bool> frozen_{false};
+  HeldBundles held_;
 
   base::Mutex mutex_;  // guards the two below
   std::array<std::unique_ptr<Compiler>, 3> compilers_;

@@ -58,6 +58,7 @@ Options Sandbox::options(int backend) const {
           .cache_shared = false,
           .emulate = backend,
           .frozen = false,
+          .record = "",
           .strict = false,
           .log_level = LogLevel::debug,
           .log_sink =

@@ -121,7 +121,7 @@ Packed Cache::pack(const std::filesystem::path& bundle, std::span<const Key> key
 Packed Cache::unpack(const std::filesystem::path& bundle) const try {
   if (dir_.empty()) base::fail(Errc::invalid_argument, "the disk cache is turned off; set ONCEJIT_CACHE_DIR");
   const auto file = base::File::open(bundle, O_RDONLY);
-  struct stat status {};
+  struct stat status{};
   if (!file || ::fstat(file.descriptor(), &status) != 0) base::fail(Errc::io, "{}", base::system_message());
   if (!S_ISREG(status.st_mode)) base::fail(Errc::io, "it is not a regular file");
   const auto size = static_cast<std::uint64_t>(status.st_size);

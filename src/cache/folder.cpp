@@ -27,7 +27,7 @@ base::File open_inside(int folder, const std::string& name, int flags, mode_t mo
 }
 
 struct stat status_of(const base::File& file) {
-  struct stat status {};
+  struct stat status{};
   if (::fstat(file.descriptor(), &status) != 0) base::fail(Errc::io, "{}", base::system_message());
   return status;
 }
@@ -163,15 +163,15 @@ std::vector<std::string> Folder::names() const {
 }
 
 std::optional<FileFacts> Folder::facts(const std::string& name) const {
-  struct stat status {};
+  struct stat status{};
   if (::fstatat(descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode))
     return std::nullopt;
   return facts_from(status);
 }
 
 bool Folder::holds(const std::string& name, int file) const {
-  struct stat named {};
-  struct stat opened {};
+  struct stat named{};
+  struct stat opened{};
   return ::fstatat(descriptor(), name.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
          ::fstat(file, &opened) == 0 && named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }

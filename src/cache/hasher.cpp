@@ -2,11 +2,20 @@
 
 #include <sodium.h>
 
+#include <atomic>
+
+#include "base/fork.hpp"
+
 namespace oncejit::cache {
 
 Hash hash_of(std::string_view bytes) {
   // This picks the processor's quickest BLAKE2b. The portable one, used until then, gives the same bytes.
-  [[maybe_unused]] static const int ready = sodium_init();
+  // It is no static's initializer, whose guard a forked child could inherit locked.
+  static std::atomic<bool> ready{false};
+  if (!ready) {
+    const base::NoFork no_fork;
+    ready = sodium_init() >= 0;
+  }
   Hash hash;
   crypto_generichash_blake2b(hash.bytes.data(), hash.bytes.size(),
                              reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr, 0);

@@ -57,8 +57,7 @@ void add_to_history(const Folder& root, const Record& record) try {
     bytes = encode_history(records);
   }
   draft_of(root, bytes).publish(shard, file_name);
-} catch (
-    const Error&) {  // NOLINT(bugprone-empty-catch): the entry is stored, and only an explanation is poorer
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): it costs only an explanation
 }
 
 void clear_history(const Folder& root) {

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <csignal>
+#include <iostream>
 
 #include "base/text.hpp"
 
@@ -26,6 +27,7 @@ void make_pipe(base::File& reading, base::File& writing) {
 Forked::Forked(const std::function<std::string()>& body) {
   base::File writing;
   make_pipe(output_, writing);
+  std::cout.flush();  // or a sanitizer prints the pending text again as the child ends
   pid_ = ::fork();
   if (pid_ < 0) base::fail(Errc::io, "fork: {}", base::system_message());
   if (pid_ > 0) return;

@@ -97,9 +97,17 @@ LoadedTemplate& EngineState::add(Recipe recipe) {
   for (const auto& option : recipe.options().compiler_options) identity.add(option);
   for (const auto& dir : recipe.options().include_dirs) identity.add(dir.native());
 
-  const std::scoped_lock lock(mutex_);
-  auto& counters = counters_[recipe.name()];
-  return templates_.try_emplace(identity.finish(), *this, std::move(recipe), counters).first->second;
+  std::unique_lock lock(mutex_);
+  const auto [counters, new_name] = counters_.try_emplace(recipe.name());
+  const auto [place, is_new] =
+      templates_.try_emplace(identity.finish(), *this, std::move(recipe), counters->second);
+  const auto storm = is_new ? storms_.see(place->second.recipe(), StormDetector::Clock::now()) : std::nullopt;
+  if (!storm) return place->second;
+  if (storm->refused) templates_.erase(place);  // so that it is refused again
+  if (storm->refused && new_name) counters_.erase(counters);
+  lock.unlock();
+  storm->raise(reporter_);
+  return place->second;
 }
 
 Runtime& EngineState::open_runtime() {

@@ -12,6 +12,7 @@
 #include "jit/devices/runtime.hpp"
 #include "jit/fetcher.hpp"
 #include "jit/loaded_template.hpp"
+#include "jit/storm.hpp"
 #include "observe/live_counters.hpp"
 #include "observe/reporter.hpp"
 
@@ -65,8 +66,9 @@ class EngineState {
   Platform platform_;
   std::atomic<Runtime*> runtime_{nullptr};
 
-  mutable base::Mutex mutex_;  // guards the three below
+  mutable base::Mutex mutex_;  // guards all below
   std::map<Hash, LoadedTemplate> templates_;
+  StormDetector storms_{options_.strict == true};
   std::map<std::string, observe::LiveCounters> counters_;
   CountersByTemplate saved_counters_;
 };

@@ -37,6 +37,11 @@ if(fake_cuda_sources)
   add_dependencies(oncejit_tests fake_cuda)
 endif()
 
+add_library(nvtx_tool MODULE observe/nvtx_tool.cpp)
+target_include_directories(nvtx_tool SYSTEM PRIVATE $<TARGET_PROPERTY:oncejit_objects,INTERFACE_INCLUDE_DIRECTORIES>)
+add_dependencies(oncejit_tests nvtx_tool)
+add_subdirectory(manual)
+
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(oncejit_tests DISCOVERY_MODE PRE_TEST PROPERTIES SKIP_RETURN_CODE 4)

@@ -15,7 +15,7 @@ enum class Errc : std::uint8_t {
   unavailable,       // no such compiler, driver or device on this machine
   device,            // the driver reported a failure
   frozen,            // the request needs a compile, and the engine is frozen
-  storm,             // strict mode met a run of near-identical templates
+  storm,             // strict mode met a run of near-identical templates, or a test too many compiles
   io,                // a file could not be read or written
   damaged,           // stored bytes are not what oncejit wrote
 };

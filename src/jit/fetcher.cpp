@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "cache/explain.hpp"
+#include "jit/census.hpp"
 #include "jit/engine_state.hpp"
 #include "jit/loaded_template.hpp"
 
@@ -46,6 +47,7 @@ Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) 
       request.digest(), [&] { return obtain(owner, request, target.platform()); }, increase.wait_ns);
   increase.memory_hits = fetched.outcome == Outcome::memory ? 1 : 0;
   owner.counters().add(increase);
+  tell_census(specialization, fetched.outcome == Outcome::compiled ? &fetched.binary->record : nullptr);
   return fetched;
 }
 

@@ -2,12 +2,14 @@
 
 #include "base/text.hpp"
 #include "jit/arguments.hpp"
+#include "jit/census.hpp"
 #include "jit/engine_state.hpp"
 
 namespace oncejit {
 namespace {
 
 const jit::Module& module_for(jit::Specialization& specialization, jit::Context& context) {
+  jit::tell_census(specialization);
   jit::LoadedTemplate& owner = specialization.owner();
   if (const auto* module = specialization.module_in(context)) {
     owner.counters().count_memory_hit();
@@ -64,6 +66,7 @@ void Kernel::prepare(Device device, Stream stream) const {
 }
 
 bool Kernel::try_prepare(Device device, Stream stream) const {
+  jit::tell_census(*specialization_);
   jit::EngineState& engine = specialization_->owner().engine();
   jit::Context& context = engine.context(device, stream);
   if (specialization_->module_in(context) != nullptr) return true;

@@ -1,12 +1,15 @@
 #include <oncejit/kernel.hpp>
 
 #include "base/text.hpp"
+#include "jit/census.hpp"
 #include "jit/loaded_template.hpp"
 
 namespace oncejit {
 
 Kernel Template::specialize(std::span<const Setting> settings) const {
-  return Kernel(loaded_->specialize(settings));
+  jit::Specialization& specialization = loaded_->specialize(settings);
+  jit::tell_census(specialization);
+  return Kernel(specialization);
 }
 
 Kernel Template::specialize_text(const Settings& settings) const {

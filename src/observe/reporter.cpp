@@ -1,5 +1,7 @@
 #include "observe/reporter.hpp"
 
+#include <cxxabi.h>
+
 #include <nvtx3/nvToolsExt.h>
 
 #include "base/text.hpp"
@@ -15,6 +17,11 @@ void shielded(std::string_view name, const Call& call) {
     call();
   } catch (const std::exception& error) {
     log_to_stderr(LogLevel::error, base::format("the {} callback threw: {}", name, error.what()));
+  } catch (const abi::__forced_unwind&) {
+    throw;  // the thread is being ended, as Python does to its threads at exit
+  } catch (...) {
+    log_to_stderr(LogLevel::error,
+                  base::format("the {} callback threw something that is no std::exception", name));
   }
 }
 

@@ -164,6 +164,6 @@ need_llvm() {
   llvm_bin=/usr/lib/llvm-$llvm_major/bin
   if [[ ! -e $deps/llvm-$llvm_major/.complete ]] && have dpkg && try_packages "$@"; then return; fi
   llvm_bin=$deps/llvm-$llvm_major/bin
-  once llvm-$llvm_major from_conda {clang-tools,clangxx,compiler-rt}=$llvm_major ||
+  once llvm-$llvm_major from_conda {clang-tools,clangxx,compiler-rt,llvm-tools}=$llvm_major ||
     die "cannot get LLVM $llvm_major: install $*, or micromamba, mamba or conda to get it from conda-forge."
 }

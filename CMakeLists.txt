@@ -25,7 +25,7 @@ include(cmake/dependencies.cmake)
 include(cmake/flags.cmake)
 
 add_subdirectory(src)
-if(ONCEJIT_BUILD_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMakeLists.txt)
+if(ONCEJIT_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()
 if(ONCEJIT_BUILD_TESTS)

@@ -118,6 +118,7 @@ need_catch2() {
   local offered
   settings+=(ONCEJIT_BUILD_TESTS=ON)
   if [[ ! -e $deps/catch2-3.8.0/.complete ]] && have apt-cache; then
+    compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null || apt_update || true
     offered=$(apt-cache show --no-all-versions libcatch2-dev 2>/dev/null | sed -n 's/^Version: //p') || true
     if dpkg --compare-versions "$offered" ge 3.7.1 && try_packages libcatch2-dev; then return; fi
   fi

@@ -36,7 +36,7 @@ dev_lint() {
     need_catch2
     need_benchmark
     preset=lint
-    CC=$llvm_bin/clang CXX=$llvm_bin/clang++ configure
+    CC=$llvm_bin/clang CXX=$llvm_bin/clang++ build build.ninja # brings the compile commands up to date
     printf '%s\0' "${compiled[@]}" |
       xargs -0 -n 1 -P "$jobs" "$llvm_bin/clang-tidy" --quiet -p "$build_dir" || status=1
   fi

@@ -15,6 +15,7 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
 #include "jit/source/embedded.hpp"
+#include "support/sandbox.hpp"
 #include "support/scoped_variable.hpp"
 
 namespace {
@@ -25,13 +26,8 @@ using Catch::Matchers::StartsWith;
 namespace fs = std::filesystem;
 
 std::unique_ptr<jit::Compiler> installed_hiprtc() {
-  try {
-    return jit::find_hiprtc({});
-  } catch (const Error& error) {
-    if (base::environment("ONCEJIT_REQUIRE_COMPILERS")) throw;
-    SKIP(error.what());
-  }
-  return nullptr;
+  test::require_compiler(Platform::hip);
+  return jit::find_hiprtc(Options().resolved().hiprtc.value_or(""));
 }
 
 jit::CompileJob job_of(std::string text, std::vector<std::string> kernels = {"fill"},

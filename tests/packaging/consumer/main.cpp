@@ -1,10 +1,21 @@
 #include <oncejit/oncejit.hpp>
 
-// Succeeds when an error thrown inside the library is caught here by its type.
+// Succeeds when a kernel that includes the prelude runs, and an error from the library is caught by its type.
 int main() {
-  if (oncejit::Target("sm_90").platform() != oncejit::Platform::cuda) return 1;
+  oncejit::Engine jit({.cache_dir = "", .emulate = 32});
+  const auto fill = jit.load_source("fill", R"(
+    #include <oncejit/device.cuh>
+    #pragma oncejit kernel fill
+    #pragma oncejit specialize value: 7 9
+    template <int value> __global__ void fill(int* out) { *out = value * oncejit::warp_size; })");
+
+  int result = 0;
+  fill.specialize({{"value", 7}}).launch({.grid = 1, .block = 1}, &result);
+  jit.synchronize();
+  if (result != 7 * 32) return 1;
+
   try {
-    const oncejit::Target misspelt("sm90");
+    static_cast<void>(fill.specialize({{"value", 8}}));
   } catch (const oncejit::Error& error) {
     return error.code() == oncejit::Errc::invalid_argument ? 0 : 1;
   }

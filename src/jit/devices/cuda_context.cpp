@@ -18,7 +18,7 @@ class CudaFunction final : public Function {
       : driver_(driver),
         context_(context),
         name_(entry.name),
-        can_overlap_(std::stoi(device.target.name().substr(3)) >= 90) {
+        since_sm_90_(std::stoi(device.target.name().substr(3)) >= 90) {
     driver.check(driver.cuModuleGetFunction(&function_, module, entry.symbol.c_str()),
                  "find the kernel " + name_);
     int static_bytes = 0;
@@ -58,7 +58,7 @@ class CudaFunction final : public Function {
           narrow(launch.cluster.x), narrow(launch.cluster.y), narrow(launch.cluster.z)};
     }
     if (launch.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    if (launch.overlap && can_overlap_) {
+    if (launch.overlap && since_sm_90_) {
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     }
 
@@ -69,21 +69,22 @@ class CudaFunction final : public Function {
             : driver_.cuLaunchKernel(function_, config.gridDimX, config.gridDimY, config.gridDimZ,
                                      config.blockDimX, config.blockDimY, config.blockDimZ,
                                      config.sharedMemBytes, config.hStream, parameters, nullptr);
-    if (result != CUDA_SUCCESS) refuse(result, launch);
+    if (result != CUDA_SUCCESS) driver_.fail(result, "launch " + name_, advice_for(result, launch));
   }
 
  private:
   static unsigned narrow(std::int64_t size) { return static_cast<unsigned>(size); }
 
-  [[noreturn]] void refuse(CUresult result, const Launch& launch) const {
+  [[nodiscard]] std::string advice_for(CUresult result, const Launch& launch) const {
     int most_threads = 0;
     driver_.cuFuncGetAttribute(&most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_);
     const auto threads = launch.block.x * launch.block.y * launch.block.z;
-    driver_.fail(
-        result, "launch " + name_,
-        most_threads > 0 && threads > most_threads
-            ? base::format("the block has {} threads, but the kernel allows {}", threads, most_threads)
-            : "");
+    if (most_threads > 0 && threads > most_threads)
+      return base::format("the block has {} threads, but the kernel allows {}", threads, most_threads);
+    if (launch.cluster != Dim3() && !since_sm_90_) return "a cluster needs sm_90 or later";
+    if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE)
+      return "each side of a cluster must divide the grid's, and it may hold 8 blocks";
+    return {};
   }
 
   const CudaDriver& driver_;
@@ -91,10 +92,11 @@ class CudaFunction final : public Function {
   CUfunction function_ = nullptr;
   std::string name_;
   std::size_t most_dynamic_bytes_ = 0;
-  bool can_overlap_;
+  bool since_sm_90_;
 };
 
-/// Loading a module may allocate, which would otherwise spoil a capture that is under way on any thread.
+/// Allocating and freeing, also within a module's load, would otherwise spoil a capture that is under way on
+/// any thread.
 class RelaxedCapture {
  public:
   explicit RelaxedCapture(const CudaDriver& driver) : driver_(driver) {
@@ -134,25 +136,38 @@ std::vector<std::unique_ptr<Function>> CudaContext::load(const Binary& binary) {
   return functions;
 }
 
+bool CudaContext::has_ended() const {
+  unsigned long long id = id_;
+  return driver_.cuCtxGetId(handle_, &id) == CUDA_ERROR_CONTEXT_IS_DESTROYED || id != id_;
+}
+
+CurrentContext CudaContext::enter_for_copy() const {
+  if (has_ended()) {
+    throw Error(Errc::device,
+                "the buffer's memory is gone, because its device was reset or its context destroyed; "
+                "allocate it again");
+  }
+  return {driver_, handle_};
+}
+
 void* CudaContext::allocate(std::size_t bytes) {
   const CurrentContext current(driver_, handle_);
+  const RelaxedCapture relaxed(driver_);
   CUdeviceptr memory = 0;
   driver_.check(driver_.cuMemAlloc(&memory, bytes), base::format("allocate {} bytes", bytes));
   return reinterpret_cast<void*>(memory);  // NOLINT(*-int-to-ptr)
 }
 
 void CudaContext::release(void* memory) noexcept {
-  // A reset has freed the memory already, and the address may be another allocation's by now.
-  unsigned long long id = 0;
-  if (driver_.cuCtxGetId(handle_, &id) != CUDA_SUCCESS || id != id_) return;
-  if (driver_.cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
+  if (has_ended() || driver_.cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
+  const RelaxedCapture relaxed(driver_);
   driver_.cuMemFree(device_pointer(memory));
   CUcontext popped = nullptr;
   driver_.cuCtxPopCurrent(&popped);
 }
 
 void CudaContext::write(void* memory, std::span<const std::byte> bytes) {
-  const CurrentContext current(driver_, handle_);
+  const CurrentContext current = enter_for_copy();
   driver_.check(driver_.cuCtxSynchronize(), "finish the device's work");
   driver_.check(driver_.cuMemcpyHtoD(device_pointer(memory), bytes.data(), bytes.size()),
                 "copy to the device");
@@ -161,7 +176,7 @@ void CudaContext::write(void* memory, std::span<const std::byte> bytes) {
 }
 
 void CudaContext::read(const void* memory, std::span<std::byte> bytes) {
-  const CurrentContext current(driver_, handle_);
+  const CurrentContext current = enter_for_copy();
   driver_.check(driver_.cuCtxSynchronize(), "finish the device's work");
   driver_.check(driver_.cuMemcpyDtoH(bytes.data(), device_pointer(memory), bytes.size()),
                 "copy from the device");

@@ -11,6 +11,8 @@ class CudaContext final : public Context {
   CudaContext(const CudaDriver& driver, CUcontext handle, unsigned long long id, DeviceInfo info)
       : Context(std::move(info)), driver_(driver), handle_(handle), id_(id) {}
 
+  [[nodiscard]] CUcontext handle() const { return handle_; }
+
   std::vector<std::unique_ptr<Function>> load(const Binary& binary) override;
   void* allocate(std::size_t bytes) override;
   void release(void* memory) noexcept override;
@@ -19,6 +21,10 @@ class CudaContext final : public Context {
   void synchronize(Stream stream) override;
 
  private:
+  /// A reset frees the memory, and a buffer's address may be another allocation's afterwards.
+  [[nodiscard]] bool has_ended() const;
+  [[nodiscard]] CurrentContext enter_for_copy() const;
+
   const CudaDriver& driver_;
   CUcontext handle_;
   unsigned long long id_;

@@ -41,8 +41,7 @@ class CudaRuntime final : public Runtime {
     if (handle == nullptr) return primary_context(device == Device::current ? 0 : device);
 
     Context* found = live_context(handle);
-    if (found == nullptr)
-      return primary_context(device == Device::current ? device_of_primary(handle) : device);
+    if (found == nullptr) return device == Device::current ? revived(handle) : primary_context(device);
     if (device == Device::current || device == found->info().index) return *found;
     if (own_context) {
       base::fail(Errc::invalid_argument,
@@ -93,10 +92,19 @@ class CudaRuntime final : public Runtime {
     return *made;
   }
 
-  /// After a device reset, the dead primary context is still the thread's current one.
-  [[nodiscard]] int device_of_primary(CUcontext handle) const {
-    for (std::size_t index = 0; index < gpus_.size(); ++index) {
-      if (gpus_[index].primary == handle) return static_cast<int>(index);
+  /// After a device reset, the dead primary context is still the thread's current one. The driver has no call
+  /// that says whether a handle is a primary context, short of retaining that.
+  Context& revived(CUcontext handle) {
+    std::optional<int> device;
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& known : contexts_) {
+        if (known.handle() == handle) device = known.info().index;
+      }
+    }
+    if (device) {
+      Context& primary = primary_context(*device);
+      if (gpus_[static_cast<std::size_t>(*device)].primary == handle) return primary;
     }
     driver_.fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "use the current context",
                  "make a live one current, or name a device");

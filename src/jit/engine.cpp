@@ -72,8 +72,10 @@ const DeviceInfo& Engine::device(Device device, Stream stream) const {
   return state_->context(device, stream).info();
 }
 
-void Engine::synchronize(Device device, Stream stream) const {
+void Engine::synchronize(Device device, Stream stream) const try {
   state_->context(device, stream).synchronize(stream);
+} catch (const jit::DriverShutDown&) {
+  return;  // as a launch does while the process exits
 }
 
 Buffer Engine::allocate(DType dtype, std::size_t count, Device device) const {

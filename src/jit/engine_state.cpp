@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
+#include "jit/exit_gate.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -26,7 +27,7 @@ void finish_before_exit() {
     engine->save_counters();
     engine->recorder().save();
   }
-  base::wait_for_quiet();
+  close_exit_gate();
 }
 
 /// `exit` destroys the calling thread's objects before any static one, while a handler given to `atexit` runs

@@ -61,11 +61,13 @@ void Kernel::launch_with(const Launch& launch, std::span<const Argument> argumen
   return;
 }
 
-void Kernel::prepare(Device device, Stream stream) const {
+void Kernel::prepare(Device device, Stream stream) const try {
   module_for(*specialization_, specialization_->owner().engine().context(device, stream));
+} catch (const jit::DriverShutDown&) {
+  return;
 }
 
-bool Kernel::try_prepare(Device device, Stream stream) const {
+bool Kernel::try_prepare(Device device, Stream stream) const try {
   jit::tell_census(*specialization_);
   jit::EngineState& engine = specialization_->owner().engine();
   jit::Context& context = engine.context(device, stream);
@@ -73,6 +75,8 @@ bool Kernel::try_prepare(Device device, Stream stream) const {
   const auto binary = engine.fetcher().fetch_without_waiting(*specialization_, context.info().target);
   if (binary) specialization_->load(context, *binary);
   return binary != nullptr;
+} catch (const jit::DriverShutDown&) {
+  return false;
 }
 
 Fetched Kernel::compile(const Target& target) const {

@@ -1,5 +1,7 @@
 #include "jit/single_flight.hpp"
 
+#include "jit/devices/runtime.hpp"
+
 namespace oncejit::jit {
 namespace {
 constexpr std::chrono::seconds failure_lifetime{60};
@@ -42,6 +44,9 @@ Fetched SingleFlight::get(const Digest& digest, const std::function<Fetched()>& 
     Fetched fetched = obtain();
     land(digest, fetched.binary, std::nullopt);
     return fetched;
+  } catch (const DriverShutDown&) {  // kept, it would come back as a plain `Error`
+    land(digest, nullptr, std::nullopt);
+    throw;
   } catch (const Error& error) {
     land(digest, nullptr, error);
     throw;

@@ -9,6 +9,7 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/hiprtc_api.hpp"
 #include "jit/compilers/hiprtc_files.hpp"
+#include "jit/exit_gate.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -122,6 +123,7 @@ class Hiprtc final : public Compiler {
 
   Compiled compile(const CompileJob& job) override {
     const std::scoped_lock lock(hiprtc_mutex);
+    pass_exit_gate();
     load();
     // HIPRTC crashes on an architecture that comgr lacks.
     if (const auto known = comgr_->architectures(); std::ranges::count(known, job.target.name()) == 0) {

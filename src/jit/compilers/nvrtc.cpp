@@ -13,6 +13,7 @@
 #include "jit/compilers/elf.hpp"
 #include "jit/compilers/options.hpp"
 #include "jit/compilers/search.hpp"
+#include "jit/exit_gate.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -22,7 +23,7 @@ namespace fs = std::filesystem;
 constexpr std::array<std::string_view, 4> nvrtc_fixed_flags{
     "--no-source-include",
     "--device-as-default-execution-space",  // or a generic lambda inside a kernel counts as host code
-    "--modify-stack-limit=false",           // the limit is the whole process's, and threads would race to restore it
+    "--modify-stack-limit=false",  // the limit is the whole process's, and threads would race to restore it
     "--ptxas-options=-v"};
 constexpr std::string_view nvrtc_default_standard = "--std=c++20";
 
@@ -125,6 +126,7 @@ class Nvrtc final : public Compiler {
 
   Compiled compile(const CompileJob& job) override {
     const base::NoFork no_fork;
+    pass_exit_gate();
     const NvrtcApi& api = loaded();
     const auto flags = flags_for(job);
     std::vector<const char*> arguments(flags.size());

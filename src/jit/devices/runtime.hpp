@@ -11,7 +11,7 @@
 
 namespace oncejit::jit {
 
-/// The driver has been shut down, because another thread is ending the process.
+/// The driver or the compiler has been shut down, because another thread is ending the process.
 struct DriverShutDown : Error {
   using Error::Error;
 };

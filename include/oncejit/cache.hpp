@@ -70,7 +70,7 @@ struct Packed {
 
 /// The cache folder that an `Engine` with the same options uses. Every member is safe beside running engines.
 /// Failures throw, as does a folder that the engine would not trust. A missing folder is an empty cache, and
-/// only `unpack` makes it.
+/// only `unpack` and `check_writable` make it.
 class ONCEJIT_API Cache {
  public:
   explicit Cache(const Options& options = {});
@@ -88,6 +88,8 @@ class ONCEJIT_API Cache {
   [[nodiscard]] CacheStats stats() const;
   void zero_counters() const;
 
+  /// Makes the folder and a scratch file in it, as a first compile would. The error says why that fails.
+  void check_writable() const;
   /// Reads every entry whole.
   Verification verify(bool remove_damaged = false) const;
   /// Removes compiled entries, the least recently used first, and what killed processes left.

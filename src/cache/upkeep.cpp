@@ -1,4 +1,4 @@
-// The members of Cache that remove things.
+// The members of Cache that change the folder.
 #include <algorithm>
 
 #include <oncejit/cache.hpp>
@@ -14,6 +14,11 @@ namespace oncejit {
 
 void Cache::zero_counters() const {
   if (const auto root = cache::find_root(dir_, shared_)) cache::zero_stored_counters(*root);
+}
+
+void Cache::check_writable() const {
+  if (dir_.empty()) throw Error(Errc::io, "the disk cache is off; set ONCEJIT_CACHE_DIR to a folder");
+  std::ignore = cache::draft_of(cache::make_root(dir_, shared_), "scratch");
 }
 
 Verification Cache::verify(bool remove_damaged) const {

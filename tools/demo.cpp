@@ -4,6 +4,7 @@
 #include <set>
 
 #include "commands.hpp"
+#include "printable.hpp"
 #include "rope_trial.hpp"
 #include "table.hpp"
 #include "wording.hpp"
@@ -82,6 +83,7 @@ struct Results {
   Summary start;  // of the steps that the other cache ran too
   Summary keyed;
   std::uint64_t checked_values = 0;
+  bool has_disk_cache = false;
   std::vector<std::string> keyed_warnings;
 };
 
@@ -110,8 +112,8 @@ Results run_both(Session& session, const Plan& plan) {
   };
   const auto steps = run(plan.steps, results.tally, [&](Shape) { return rope; });
 
-  Options options = tallied({.cache_dir = "", .frozen = false, .strict = false, .log_level = LogLevel::warn},
-                            plan, results.keyed_tally);
+  Options options = tallied(session.throwaway_options(), plan, results.keyed_tally);
+  options.log_level = LogLevel::warn;
   options.log_sink = [&](LogLevel, std::string_view line) { results.keyed_warnings.emplace_back(line); };
   Engine keyed_engine(options);
   std::map<std::int64_t, ops::Rope> by_length;
@@ -125,6 +127,7 @@ Results run_both(Session& session, const Plan& plan) {
   results.start = summarize(std::span(steps).first(keyed_steps.size()));
   results.keyed = summarize(keyed_steps);
   results.checked_values = trial.checked_values();
+  results.has_disk_cache = engine.options().cache_dir != "";
   return results;
 }
 
@@ -190,7 +193,9 @@ void print_results(Console& out, const Plan& plan, const Results& results) {
   if (!results.keyed_warnings.empty()) {
     out.line();
     out.say("oncejit noticed what the second cache was doing, and warned:", Style::yellow);
-    for (const auto& warning : results.keyed_warnings) out.lines(warning);
+    for (const auto& warning : results.keyed_warnings) {
+      for (const auto line : lines_of(warning)) out.say(line);
+    }
   }
   out.line();
   out.say(format("{}, {}, {} for {}.", counted(results.whole.shapes, "shape"),
@@ -198,6 +203,7 @@ void print_results(Console& out, const Plan& plan, const Results& results) {
                  counted(results.whole.compiles, "compile"), plan.target),
           Style::bold);
   out.say(format("All {} values checked match a float64 reference.", count_text(results.checked_values)));
+  if (!results.has_disk_cache) return;
   out.say(results.whole.compiles == 0 ? "The binary came from the disk cache; `oncejit list` shows it."
                                       : "Run it again: the disk cache makes that 0 compiles.");
 }
@@ -205,7 +211,7 @@ void print_results(Console& out, const Plan& plan, const Results& results) {
 }  // namespace
 
 void demo(Session& session, const DemoArguments& arguments) {
-  Plan plan = plan_for(session.options());
+  Plan plan = plan_for(session.throwaway_options());
   plan.steps = arguments.steps.value_or(plan.steps);
   plan.compared_steps = std::min(plan.compared_steps, plan.steps);
   if (!session.json) print_plan(session.out, plan, session.options().resolved().emulate != 0);

@@ -8,8 +8,19 @@ std::string short_key(const Key& key) { return key.hex().substr(0, 12); }
 
 std::string record_text(const Record& record) {
   const Request& request = record.request;
-  return format("{}{}{} for {}", record.name, request.parameters.empty() ? "" : " ",
-                to_string(request.parameters), request.target);
+  return format("{}<{}> for {}", record.name, to_string(request.parameters), request.target);
+}
+
+std::string amount_text(const CacheSize& size) {
+  return format("{}, {}", counted(size.entries, "entry"), size_text(size.bytes));
+}
+
+Json keys_json(const std::vector<Key>& keys) {
+  return Json::array(keys, [](const Key& key) { return key.hex(); });
+}
+
+Json size_json(const CacheSize& size) {
+  return Json::object({{"entries", size.entries}, {"bytes", size.bytes}});
 }
 
 Json settings_json(const Settings& settings) {

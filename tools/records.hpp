@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include <oncejit/binary.hpp>
+#include <oncejit/cache.hpp>
 
 #include "json.hpp"
 
@@ -12,9 +12,14 @@ namespace oncejit::cli {
 /// Twelve digits: among 100,000 entries, two share them in one cache out of 50,000.
 std::string short_key(const Key& key);
 
-/// `rope T=bf16 head_dim=128 for sm_90`
+/// `rope<T=bf16 head_dim=128> for sm_90`
 std::string record_text(const Record& record);
 
+/// `3 entries, 1.5 MiB`
+std::string amount_text(const CacheSize& size);
+
+Json keys_json(const std::vector<Key>& keys);
+Json size_json(const CacheSize& size);
 Json settings_json(const Settings& settings);
 /// What was asked for, and of which compiler.
 Json request_json(const Key& key, const Record& record);

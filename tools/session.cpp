@@ -20,6 +20,13 @@ Options Session::options() {
   return options;
 }
 
+Options Session::throwaway_options() {
+  Options throwaway = options();
+  throwaway.cache_dir = throwaway.frozen_manifest = throwaway.record = "";
+  throwaway.frozen = throwaway.strict = false;
+  return throwaway;
+}
+
 void Session::fail(std::string_view message) {
   failed_ = true;
   report(LogLevel::error, message);

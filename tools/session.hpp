@@ -18,10 +18,14 @@ class Session {
   /// The global options, with the library's log lines going to standard error.
   [[nodiscard]] Options options();
 
+  /// The same for an engine that really compiles and leaves no trace, whatever the environment says.
+  [[nodiscard]] Options throwaway_options();
+
   /// Reports a failure on standard error, which makes the exit status 1. The command goes on.
   void fail(std::string_view message);
   [[nodiscard]] bool failed() const { return failed_; }
-  /// A remark on standard error, where it stays out of pipes.
+  /// Remarks on standard error, where they stay out of pipes.
+  void warn(std::string_view message) { report(LogLevel::warn, message); }
   void note(std::string_view message) { report(LogLevel::info, message); }
   /// Draws a bar on standard error, if that is a terminal. It goes away when all is done.
   void progress(std::size_t done, std::size_t total, std::string_view label);

@@ -1,7 +1,6 @@
 #include "table.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "printable.hpp"
 
@@ -9,6 +8,7 @@ namespace oncejit::cli {
 namespace {
 
 constexpr std::size_t column_gap = 2;
+constexpr std::size_t comfortable_column = 36;
 constexpr std::size_t narrowest_column = 8;
 
 }  // namespace
@@ -32,16 +32,31 @@ void Table::add(std::vector<Cell> row) {
 
 std::vector<std::size_t> Table::widths_within(std::size_t limit) const {
   auto widths = widest_;
-  for (auto total = std::accumulate(widths.begin(), widths.end(), column_gap * (widths.size() - 1));
-       total > limit; --total) {
-    std::size_t* widest = nullptr;
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      const bool gives_way = columns_[i].kind >= Column::Kind::cut && widths[i] > narrowest_column;
-      if (gives_way && (widest == nullptr || widths[i] > *widest)) widest = &widths[i];
+  const auto excess = [&] {
+    std::size_t total = 0;
+    for (const std::size_t width : widths) total += width > 0 ? width + column_gap : 0;
+    return total > column_gap && total - column_gap > limit;
+  };
+  const auto squeeze_to = [&](std::size_t least) {
+    while (excess()) {
+      std::size_t* widest = nullptr;
+      for (std::size_t i = 0; i < widths.size(); ++i) {
+        const bool gives_way = columns_[i].kind >= Column::Kind::cut && widths[i] > least;
+        if (gives_way && (widest == nullptr || widths[i] > *widest)) widest = &widths[i];
+      }
+      if (widest == nullptr) return;
+      --*widest;
     }
-    if (widest == nullptr) break;
-    --*widest;
+  };
+  auto unsqueezed = widths;
+  for (std::size_t i = widths.size(); i-- > 0;) {
+    if (!columns_[i].optional) continue;
+    squeeze_to(comfortable_column);
+    if (!excess()) break;
+    unsqueezed[i] = 0;
+    widths = unsqueezed;
   }
+  squeeze_to(narrowest_column);
   return widths;
 }
 
@@ -50,6 +65,7 @@ void Table::print_row(Console& console, const std::vector<Cell>& row,
   std::vector<Cell> overflow;
   std::size_t blanks = 0;  // held back, so that no line ends in spaces
   for (std::size_t i = 0; i < row.size(); ++i) {
+    if (widths[i] == 0) continue;
     std::string_view text = row[i].text;
     std::string shortened;
     if (widths[i] < widest_[i] && width_of(text) > widths[i]) {

@@ -14,6 +14,7 @@ struct Column {
 
   std::string title;
   Kind kind = Kind::left;
+  bool optional = false;  // left out, the last first, before any column is squeezed far
 };
 
 struct Cell {
@@ -35,6 +36,7 @@ class Table {
   void print(Console& console) const;
 
  private:
+  /// A column that is left out has width 0.
   [[nodiscard]] std::vector<std::size_t> widths_within(std::size_t limit) const;
   void print_row(Console& console, const std::vector<Cell>& row,
                  const std::vector<std::size_t>& widths) const;

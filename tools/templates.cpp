@@ -23,6 +23,10 @@ Settings parse_settings(const std::vector<std::string>& words) {
   return settings;
 }
 
+std::vector<Target> parse_targets(const std::vector<std::string>& names) {
+  return {names.begin(), names.end()};
+}
+
 Target default_target(const Engine& engine) {
   if (engine.devices().empty()) {
     throw Error(Errc::invalid_argument,

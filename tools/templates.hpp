@@ -16,6 +16,8 @@ Template open_template(Engine& engine, const std::string& name, const TemplateAr
 /// From `NAME=VALUE` words.
 Settings parse_settings(const std::vector<std::string>& words);
 
+std::vector<Target> parse_targets(const std::vector<std::string>& names);
+
 /// That of the present device. Where there is none, the error asks for `--target`.
 Target default_target(const Engine& engine);
 

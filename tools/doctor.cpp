@@ -1,0 +1,167 @@
+#include <algorithm>
+
+#include "commands.hpp"
+#include "records.hpp"
+#include "rope_trial.hpp"
+#include "table.hpp"
+#include "wording.hpp"
+
+namespace oncejit::cli {
+namespace {
+
+struct Check {
+  /// `absent` is what a sound machine may well lack.
+  enum class Status : std::uint8_t { ok, absent, warning, fault };
+
+  std::string name;
+  Status status;
+  std::string detail;
+};
+using Status = Check::Status;
+constexpr std::array status_names{"ok", "absent", "warning", "fault"};
+constexpr std::array status_styles{Style::green, Style::dim, Style::yellow, Style::red};
+
+Settings options_in_force(const Options& options) {
+  constexpr std::array levels{"debug", "info", "warn", "error", "off"};
+  const auto yes_or_no = [](std::optional<bool> value) { return value == true ? "yes" : "no"; };
+  return {{"ONCEJIT_CACHE_DIR", *options.cache_dir},
+          {"ONCEJIT_CACHE_MAX_SIZE", size_text(*options.cache_max_size)},
+          {"ONCEJIT_CACHE_SHARED", yes_or_no(options.cache_shared)},
+          {"ONCEJIT_EMULATE", std::to_string(*options.emulate)},
+          {"ONCEJIT_FROZEN",
+           options.frozen_manifest != "" ? options.frozen_manifest->native() : yes_or_no(options.frozen)},
+          {"ONCEJIT_RECORD", *options.record},
+          {"ONCEJIT_STRICT", yes_or_no(options.strict)},
+          {"ONCEJIT_LOG", levels.at(static_cast<std::size_t>(*options.log_level))},
+          {"ONCEJIT_NVRTC", *options.nvrtc},
+          {"ONCEJIT_HIPRTC", *options.hiprtc}};
+}
+
+Check check_cache(const Cache& cache, bool shared) try {
+  const Verification found = cache.verify();
+  if (!found.damaged.empty()) {
+    return {"cache", Status::fault,
+            format("{}; run `oncejit verify --repair`", counted(found.damaged.size(), "damaged entry"))};
+  }
+  try {
+    cache.check_writable();
+  } catch (const Error& error) {  // a read-only cache is a way to deploy
+    return {"cache", Status::warning, format("nothing new can be stored: {}", error.what())};
+  }
+  return {"cache", Status::ok,
+          format("{}, none damaged; writable; {}", counted(found.sound, "entry"),
+                 shared ? "shared, so all who can write it are trusted" : "no other user can write it")};
+} catch (const Error& error) {
+  return {"cache", Status::fault, error.what()};
+}
+
+Check check_frozen_start(const Options& options) try {
+  const Engine engine(options);
+  return {"manifest", Status::ok, "the cache holds all that a frozen engine starts with"};
+} catch (const Error& error) {
+  return {"manifest", Status::fault, error.what()};
+}
+
+Check check_compiler(Engine& engine, const char* name, const Target& target, Status if_missing) {
+  CompilerInfo compiler;
+  try {
+    compiler = engine.compiler(target.platform());
+  } catch (const Error& error) {
+    return {name, if_missing, error.what()};
+  }
+  try {
+    const Kernel kernel = ops::Rope(engine).kernel(bf16, RopeTrial::head_dim);
+    return {
+        name, Status::ok,
+        format("{} compiled RoPE for {} in {}; it is {}", compiler.description, target.name(),
+               duration_text(kernel.compile(target).binary->record.compile_time), compiler.file.native())};
+  } catch (const Error& error) {
+    return {name, Status::fault, format("{} failed a test compile: {}", compiler.description, error.what())};
+  }
+}
+
+Check check_launch(Engine& engine, const DeviceInfo& device) {
+  const std::string name = format("device {}", device.index);
+  const std::string what = format("{} ({})", device.name, device.target.name());
+  try {
+    constexpr Shape shape{2, 17};
+    RopeTrial trial(engine, shape, RopeTrial::all_rows, device.index);
+    trial.step(shape, [&](const ops::RopeArguments& arguments) { ops::Rope(engine).forward(arguments); });
+    return {name, Status::ok, format("{} ran RoPE, and the results match float64", what)};
+  } catch (const Error& error) {
+    return {name, error.code() == Errc::unavailable ? Status::warning : Status::fault,
+            format("{} did not pass a test launch: {}", what, error.what())};
+  }
+}
+
+std::vector<Check> run_checks(Session& session, const Options& options) {
+  const Cache cache(options);
+  std::vector<Check> checks{check_cache(cache, options.cache_shared == true)};
+  const bool has_bundle = checks[0].status != Status::fault && cache.stats().bundled.entries > 0;
+  if (options.frozen_manifest != "") checks.push_back(check_frozen_start(options));
+
+  Engine engine(session.throwaway_options());
+  std::vector<DeviceInfo> devices;
+  Check driver{"driver", Status::ok, {}};
+  try {
+    std::ignore = engine.device();
+    devices = engine.devices();
+    driver.detail =
+        options.emulate != 0 ? "none is used, since ONCEJIT_EMULATE is set" : counted(devices.size(), "GPU");
+  } catch (const Error& error) {
+    driver = {"driver", error.code() == Errc::unavailable ? Status::absent : Status::fault, error.what()};
+  }
+
+  const auto add_compiler = [&](const char* name, Target target, bool named) {
+    const bool needed = !devices.empty() && devices[0].target.platform() == target.platform();
+    if (needed) target = devices[0].target;
+    checks.push_back(check_compiler(engine, name, target,
+                                    named || (needed && !has_bundle) ? Status::fault : Status::absent));
+  };
+  add_compiler("nvrtc", Target("sm_90"), options.nvrtc != "");
+  add_compiler("hiprtc", Target("gfx90a"), options.hiprtc != "");
+  add_compiler("emulator", Target("emu32"), false);
+  checks.push_back(driver);
+  for (const auto& device : devices) checks.push_back(check_launch(engine, device));
+  return checks;
+}
+
+}  // namespace
+
+void doctor(Session& session, const NoArguments& /*arguments*/) {
+  const Options options = session.options().resolved();
+  const Settings in_force = options_in_force(options);
+  const auto checks = run_checks(session, options);
+  std::vector<std::string> faults;
+  for (const auto& check : checks) {
+    if (check.status == Status::fault) faults.push_back(check.name);
+  }
+
+  if (session.json) {
+    const auto check_json = [](const Check& check) {
+      return Json::object({{"name", check.name},
+                           {"status", status_names.at(static_cast<std::size_t>(check.status))},
+                           {"detail", check.detail}});
+    };
+    session.out.json(Json::object({{"ok", faults.empty()},
+                                   {"options", settings_json(in_force)},
+                                   {"checks", Json::array(checks, check_json)}}));
+  } else {
+    Table variables = Table::facts();
+    for (const auto& [name, value] : in_force)
+      variables.add({name, value.empty() ? Cell("not set", Style::dim) : value});
+    variables.print(session.out);
+    session.out.line();
+    Table table({{}, {}, {"", Column::Kind::wrapped}});
+    for (auto [name, status, detail] : checks) {
+      const auto index = static_cast<std::size_t>(status);
+      std::ranges::replace(detail, '\n', ' ');
+      table.add({Cell(status_names.at(index), status_styles.at(index)), name, detail});
+    }
+    table.print(session.out);
+  }
+  session.out.flush();
+  if (!faults.empty()) session.fail(format("{}: {}", counted(faults.size(), "fault"), joined(faults, ", ")));
+}
+
+}  // namespace oncejit::cli

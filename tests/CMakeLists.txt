@@ -2,6 +2,9 @@
 add_compile_options(-O0)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+if(NOT TARGET oncejit_cli)
+  list(FILTER sources EXCLUDE REGEX "/tests/tools/")
+endif()
 add_executable(oncejit_tests ${sources})
 target_include_directories(oncejit_tests PRIVATE .)
 target_link_libraries(oncejit_tests PRIVATE oncejit_objects Catch2::Catch2WithMain)
@@ -9,6 +12,10 @@ target_link_libraries(oncejit_tests PRIVATE oncejit_objects Catch2::Catch2WithMa
 target_precompile_headers(oncejit_tests PRIVATE
   <algorithm> <chrono> <filesystem> <functional> <iostream> <map> <memory> <mutex> <optional> <random> <thread>
   <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
+
+if(TARGET oncejit_cli)
+  add_dependencies(oncejit_tests oncejit_cli)
+endif()
 
 file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
 foreach(source IN LISTS programs)

@@ -48,6 +48,14 @@ struct MainThreadExit {
 
 }  // namespace
 
+void renew_exit_handler() {
+  const base::NoFork no_fork;  // `atexit` takes a lock
+  (void)std::atexit([] {
+    static std::atomic<bool> finished{false};
+    if (!finished.exchange(true)) finish_before_exit();
+  });
+}
+
 EngineState& EngineState::create(const Options& options) {
   auto* engine = new EngineState(options.resolved());
   {
@@ -87,8 +95,7 @@ void EngineState::close() {
   save_counters();
   recorder_.save();
   reporter_.detach();
-  // A frozen engine could not get its binaries back.
-  if (!fetcher_.frozen()) fetcher_.clear();
+  fetcher_.clear();
 }
 
 LoadedTemplate& EngineState::add(Recipe recipe) {

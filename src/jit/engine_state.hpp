@@ -73,4 +73,9 @@ class EngineState {
   CountersByTemplate saved_counters_;
 };
 
+/// Call it after a compile. A compiler makes static objects as it goes, and `exit` undoes the latest first,
+/// so this moves the wait for running compiles ahead of them. Only an exit from another thread than the main
+/// one needs it.
+void renew_exit_handler();
+
 }  // namespace oncejit::jit

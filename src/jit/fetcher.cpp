@@ -17,8 +17,7 @@ double milliseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-void note_use(Specialization& specialization, const Target& target) {
-  specialization.mark_used();
+void note_use(const Specialization& specialization, const Target& target) {
   specialization.owner().engine().recorder().note(specialization, target);
 }
 
@@ -181,7 +180,9 @@ Binary Fetcher::compile(Miss& miss, const Build& build) {
   try {
     const observe::ProfilerRange range(base::format("oncejit: compile {}: {}", what, record.why.text));
     product = build.compile(record);
+    renew_exit_handler();
   } catch (const std::exception& error) {
+    renew_exit_handler();
     miss.owner.counters().add({.compile_failures = 1, .compile_ns = compiling.nanoseconds()});
     // The caller gets the error, so by default it is not printed a second time.
     reporter_.report(LogLevel::info,
@@ -211,7 +212,7 @@ Fetched Fetcher::keep(const std::string& name, Binary binary, Outcome outcome) {
 }
 
 void Fetcher::clear() {
-  memory_.clear();
+  memory_.clear(/*keep_binaries=*/frozen_);  // a frozen engine could not get them back
   const std::scoped_lock lock(mutex_);
   recent_.clear();
 }

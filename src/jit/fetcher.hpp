@@ -33,10 +33,9 @@ class Fetcher {
   /// Throws `Errc::unavailable` where it is not installed.
   Compiler& compiler(Platform platform);
 
-  [[nodiscard]] bool frozen() const { return frozen_; }
   void freeze();
 
-  /// Lets go of the binaries in memory. Loaded modules do not need them.
+  /// Lets go of the binaries in memory, unless frozen. Loaded modules do not need them.
   void clear();
 
  private:

@@ -79,9 +79,11 @@ std::shared_ptr<const Binary> SingleFlight::poll(const Digest& digest, const std
   return nullptr;
 }
 
-void SingleFlight::clear() {
+void SingleFlight::clear(bool keep_binaries) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(slots_, [](const auto& slot) { return !slot.second.flight.valid(); });
+  std::erase_if(slots_, [&](const auto& slot) {
+    return !slot.second.flight.valid() && !(keep_binaries && slot.second.binary);
+  });
 }
 
 }  // namespace oncejit::jit

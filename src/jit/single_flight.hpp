@@ -26,7 +26,8 @@ class SingleFlight {
   /// has failed, it throws the failure.
   std::shared_ptr<const Binary> poll(const Digest& digest, const std::function<void()>& start);
 
-  void clear();
+  /// Forgets failures and queued polls, whose jobs may have been dropped.
+  void clear(bool keep_binaries);
 
  private:
   struct Slot {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -28,23 +27,17 @@ class Specialization {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::vector<Value>& values() const { return values_; }
 
-  /// Whether a binary has been asked for, for any target.
-  [[nodiscard]] bool used() const { return used_; }
-
   /// Null until `load` has run for this context.
   [[nodiscard]] const Module* module_in(const Context& context) const {
     return modules_.find(reinterpret_cast<std::uintptr_t>(&context));
   }
   const Module& load(Context& context, const Binary& binary);
 
-  void mark_used() { used_ = true; }
-
  private:
   LoadedTemplate& owner_;
   Settings settings_;
   std::vector<Value> values_;
   base::AppendOnlyMap<const Module> modules_;
-  std::atomic<bool> used_{false};
 };
 
 }  // namespace oncejit::jit

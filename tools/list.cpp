@@ -56,7 +56,10 @@ std::vector<Entry> select_entries(const std::vector<CacheEntry>& all, const List
         has_values(record.request.parameters, settings))
       chosen.push_back(&entry);
   }
-  std::ranges::stable_sort(chosen, std::ranges::find(orders, arguments.sort, &Order::name)->before);
+  const auto before = std::ranges::find(orders, arguments.sort, &Order::name)->before;
+  // Ties go by address, which is the order of the keys.
+  std::ranges::sort(
+      chosen, [&](Entry one, Entry other) { return one < other ? !before(other, one) : before(one, other); });
   if (arguments.reverse) std::ranges::reverse(chosen);
   if (arguments.limit) chosen.resize(std::min<std::size_t>(chosen.size(), *arguments.limit));
   return chosen;

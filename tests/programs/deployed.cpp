@@ -55,6 +55,6 @@ int main(int count, char** values) try {
   }
   return 0;
 } catch (const std::exception& error) {
-  std::fputs(error.what(), stderr);
+  (void)std::fputs(error.what(), stderr);
   return 1;
 }

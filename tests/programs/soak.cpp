@@ -45,7 +45,7 @@ struct Scoreboard {
 };
 
 void complain(std::atomic<long>& count, const std::string& message) {
-  if (++count <= 10) std::fprintf(stderr, "soak: %s\n", message.c_str());
+  if (++count <= 10) (void)std::fprintf(stderr, "soak: %s\n", message.c_str());
 }
 
 struct Reference {
@@ -103,6 +103,7 @@ class Soak {
   struct Worker {
     pid_t id = 0;
     Clock::time_point running_since;
+    bool spared = false;  // from kills and stops, which would end any hang long before it was noticed
     std::optional<Clock::time_point> stopped_until;
   };
 
@@ -148,7 +149,7 @@ class Soak {
       [&]() noexcept { work(seed); }();  // an exception must not reach the parent's destructors
       std::exit(0);
     }
-    worker = {id, Clock::now()};
+    worker = {id, Clock::now(), random_() % 3 == 0};
     ++started_;
   }
 
@@ -177,10 +178,11 @@ class Soak {
   void disturb() {
     Worker& worker = workers_[random_() % workers_.size()];
     const auto dice = random_() % 100;
-    if (dice < 15) {
+    if (dice < 20 && (worker.spared || worker.stopped_until)) return;
+    if (dice < 14) {
       end(worker);
       ++kills_;
-    } else if (dice < 20 && !worker.stopped_until) {
+    } else if (dice < 20) {
       ::kill(worker.id, SIGSTOP);
       worker.stopped_until = Clock::now() + options_.lock_timeout * (random_() % 30) / 10;
       ++stops_;
@@ -287,6 +289,6 @@ SoakSettings read_settings(std::span<char*> arguments) {
 int main(int count, char** values) try {
   return Soak(read_settings({values + 1, values + count})).run() ? 0 : 1;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "soak: %s\n", error.what());
+  (void)std::fprintf(stderr, "soak: %s\n", error.what());
   return 2;
 }

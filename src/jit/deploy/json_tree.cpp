@@ -1,6 +1,7 @@
 #include "jit/deploy/json_tree.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <sstream>
 
@@ -46,7 +47,10 @@ class JsonTreeBuilder final : public nlohmann::json::json_sax_t {
   bool boolean(bool value) override { return add(Kind::boolean, value ? "true" : "false"); }
   bool number_integer(std::int64_t value) override { return add(Kind::integer, std::to_string(value)); }
   bool number_unsigned(std::uint64_t value) override { return add(Kind::integer, std::to_string(value)); }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return add(Kind::other); }
+  bool number_float(double value, const std::string& /*text*/) override {
+    const bool whole = std::trunc(value) == value && std::abs(value) < 0x1p53;  // a script may write 128.0
+    return whole ? number_integer(static_cast<std::int64_t>(value)) : add(Kind::other);
+  }
   bool string(std::string& value) override { return add(Kind::string, std::move(value)); }
   bool binary(binary_t& /*value*/) override { return add(Kind::other); }
   bool start_object(std::size_t /*size*/) override { return open(Kind::object); }

@@ -149,7 +149,7 @@ void merge_into_file(const fs::path& file, const Manifest& manifest, const Impli
   const auto folder = cache::Folder::make_top(real.parent_path(), cache::Folder::Access::plain);
   const auto lock = cache::HeldFile::lock(folder, "manifest", manifest_lock_patience);
 
-  struct stat status {};
+  struct stat status{};
   const bool exists = ::stat(real.c_str(), &status) == 0;
   const std::string before = exists ? base::read_file(real, most_manifest_bytes) : "";
   const std::string after =

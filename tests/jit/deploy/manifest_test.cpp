@@ -77,7 +77,7 @@ TEST_CASE("a manifest as people type and save it is read as the clean one", "[ma
   const auto [from, to] = GENERATE(
       Edit{"\n", "\r\n"}, Edit{"\n", "\r"}, Edit{"  ", "\t"}, Edit{"{\n  \"once", "\xef\xbb\xbf{\"once"},
       Edit{"\n", " // a \"note, ]\n"}, Edit{"\n", " /* a, } */\n"}, Edit{"}\n  ]\n}\n", "},\n  ], // end\n}"},
-      Edit{"128]", "128, /* more */ ]"}, Edit{"64", "\"64\""}, Edit{"false", "\"false\""},
+      Edit{"128]", "128, /* more */ ]"}, Edit{"64", "\"64\""}, Edit{"64", "64.0"}, Edit{"false", "\"false\""},
       Edit{"\"bf16\"", "[\"bf16\"]"}, Edit{": 1,", ": \"1\","});
   const std::string text = replaced_everywhere(std::string(golden_manifest), from, to);
   REQUIRE(text != golden_manifest);

@@ -58,12 +58,12 @@ constexpr std::uint32_t size_if_known() {
 /// call.
 struct Argument {
   template <class T>
-  requires std::is_arithmetic_v<T> || std::is_enum_v<T> Argument(T value)
-      : type{.dtype = detail::dtype_of<T>(), .size = sizeof(T)} {
+    requires std::is_arithmetic_v<T> || std::is_enum_v<T>
+  Argument(T value) : type{.dtype = detail::dtype_of<T>(), .size = sizeof(T)} {
     if constexpr (std::is_floating_point_v<T>) {
       real = value;
     } else {
-      integer = static_cast<std::int64_t>(value);
+      integer = static_cast<std::int64_t>(value);  // NOLINT(*-signed-char-misuse): an i8 keeps its sign
     }
   }
 
@@ -78,8 +78,8 @@ struct Argument {
   Argument(std::nullptr_t) : Argument(static_cast<void*>(nullptr)) {}
 
   template <class T>
-  requires std::is_class_v<T> && std::is_trivially_copyable_v<T> Argument(const T& object)
-      : type{.size = sizeof(T)}, address(&object) {}
+    requires std::is_class_v<T> && std::is_trivially_copyable_v<T>
+  Argument(const T& object) : type{.size = sizeof(T)}, address(&object) {}
 
   /// An argument whose type is known only at run time: a pointer, or the address of a struct.
   Argument(ValueType value_type, const void* value_address) : type(value_type), address(value_address) {}

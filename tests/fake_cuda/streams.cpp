@@ -21,8 +21,9 @@ void spoil_capture(CUstream_st& stream) {
 char* memory_at(CUdeviceptr address, std::size_t size) {
   auto& memory = current_context().memory;
   auto block = memory.upper_bound(address);
-  need(block-- != memory.begin() && address + size <= block->first + block->second.size(),
-       CUDA_ERROR_INVALID_VALUE);
+  need(block != memory.begin(), CUDA_ERROR_INVALID_VALUE);
+  --block;
+  need(address + size <= block->first + block->second.size(), CUDA_ERROR_INVALID_VALUE);
   return &block->second[address - block->first];
 }
 

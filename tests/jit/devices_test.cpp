@@ -287,6 +287,7 @@ TEST_CASE("a process that exits while other threads launch keeps its exit status
     const auto finished = base::run({{build_dir() / "oncejit_exit_while_launching", mode},
                                      {{"LD_LIBRARY_PATH", build_dir() / "fake_cuda"},
                                       {"ONCEJIT_CACHE_DIR", sandbox.cache_dir()},
+                                      {"TSAN_OPTIONS", "halt_on_error=1:atexit_sleep_ms=0"},
                                       {"ONCEJIT_EMULATE", std::nullopt}}});
     CAPTURE(mode, repeat, finished.errors);
     REQUIRE(finished.status == 7);

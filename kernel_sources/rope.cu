@@ -3,8 +3,9 @@
 // in float, rounded once. Backward applies the transpose, so it is right for any tables, scaled ones too.
 //
 // A thread takes two 16-byte vectors of a head, half the rotary width apart, and does so for a group of heads
-// of one token with a single load of cos and sin. Layouts that allow no vectors take the same code one pair
-// at a time. Every element is read once and written once, so memory bandwidth bounds the speed.
+// of one token with a single load of cos and sin. Where the layout allows no vectors it takes single pairs.
+// Every element is read once and written once, so memory bandwidth bounds the speed. Compile time follows the
+// number of instructions, which is why indices have 32 bits and the two paths share all that they can.
 #include <oncejit/device.cuh>
 
 #include "rope_arguments.hpp"
@@ -21,141 +22,216 @@
 using namespace oncejit;
 using portable::RopeArguments;
 using portable::RopeOperand;
-using portable::RopeStrides;
-using portable::RopeTable;
+using portable::RopeRows;
 using portable::RopeTableType;
 
-template <class T, int count>
-ONCEJIT_DEVICE Vector<float, count> load_floats(const void* data, i64 offset) {
-  return convert<float>(load<T, count>(static_cast<const T*>(data) + offset));
-}
+// One thread's rows: a group of heads of one token, and that token's angles.
+struct Rows {
+  const RopeOperand& operand;
+  u32 head;  // the first; the others lie `operand.groups` apart, so that neighbours touch neighbouring memory
+  const char* in;
+  char* out;
+  const char* cos;
+  const char* sin;
+};
 
-// The vector path knows only tables of T and of float, which keeps the code small.
-template <class T, int count>
-ONCEJIT_DEVICE Vector<float, count> load_angles(const void* data, i64 offset, RopeTableType type) {
-  if (type == RopeTableType::f32) return load_floats<float, count>(data, offset);
-  if constexpr (count > 1) {
-    return load_floats<T, count>(data, offset);
-  } else {
-    return type == RopeTableType::f16 ? load_floats<f16, 1>(data, offset)
-                                      : load_floats<bf16, 1>(data, offset);
+// One thread's columns, from the pair that it starts at. The transpose of the rotation is the rotation of
+// (y, x), so backward costs nothing: it swaps the columns of the values and of cos, but not those of sin.
+struct Columns {
+  bool rotated;  // those past the rotary width are split in two halves as well, and copied
+  u32 x, y;
+  u32 x_cos, y_cos, x_sin, y_sin;
+
+  ONCEJIT_DEVICE Columns(const RopeArguments& arguments, u32 pair, u32 pairs, bool adjacent, bool swapped) {
+    const u32 half = arguments.rotated_pairs;
+    rotated = pair < half;
+    const u32 first = adjacent ? 2 * pair : pair + (rotated ? 0 : half);
+    const u32 second = adjacent ? first + 1 : pair + (rotated ? half : pairs);
+    x = swapped ? second : first;
+    y = swapped ? first : second;
+    const bool shared = arguments.half_tables;
+    x_cos = shared ? pair : x;
+    y_cos = shared ? pair : y;
+    x_sin = shared ? pair : first;
+    y_sin = shared ? pair : second;
   }
+};
+
+struct Angles {
+  float x_cos, y_cos, x_sin, y_sin;
+
+  ONCEJIT_DEVICE float new_x(float x, float y) const { return fmaf(x, x_cos, -y * x_sin); }
+  ONCEJIT_DEVICE float new_y(float x, float y) const { return fmaf(y, y_cos, x * y_sin); }
+};
+
+ONCEJIT_DEVICE char* row_of(const RopeRows& rows, u32 batch, u32 row) {
+  return rows.data + batch * rows.batch_stride + row * rows.row_stride;
 }
 
-// The table's values for the `width` elements of a head that start at `column`.
-template <class T, int width, bool interleaved>
-ONCEJIT_DEVICE Vector<float, width> angles_at(const RopeArguments& arguments, const RopeTable& table,
-                                              i64 batch, i64 row, int column) {
-  const i64 start = batch * table.batch_stride + row * table.row_stride;
-  if (arguments.half_tables) {
-    const int half = arguments.rotary_dim / 2;
-    column = interleaved ? column / 2 : column < half ? column : column - half;
-    if constexpr (interleaved && width > 1) {
-      const auto pairs = load_angles<T, width / 2>(table.data, start + column, arguments.table_type);
-      Vector<float, width> doubled;
+ONCEJIT_DEVICE Rows rows_of(const RopeArguments& arguments, u32 group_number) {
+  const Quotient group = divide(group_number, arguments.groups);
+  const auto [batch, token] = divide(arguments.first_token + group.whole, arguments.seq_len);
+  const bool is_k = group.rest >= arguments.operands[0].groups;
+  const RopeOperand& operand = arguments.operands[is_k];
+  const u32 head = group.rest - (is_k ? arguments.operands[0].groups : 0);
+
+  u32 row = token;
+  if (arguments.positions.data != nullptr) {
+    const auto* words = reinterpret_cast<const u32*>(row_of(arguments.positions, batch, token));
+    row = words[0];
+    ONCEJIT_REQUIRE(row < arguments.table_rows && !(arguments.wide_positions && words[1] != 0),
+                    "rope: a position lies outside cos and sin");
+  }
+  return {operand,
+          head,
+          row_of(operand.in, batch, token) + head * operand.in.head_stride,
+          row_of(operand.out, batch, token) + head * operand.out.head_stride,
+          row_of(arguments.cos, batch, row),
+          row_of(arguments.sin, batch, row)};
+}
+
+// The angles of `width` pairs: those of the two vectors side by side, or those within each in turn.
+template <class Table, int width, bool interleaved>
+ONCEJIT_DEVICE void load_angles(const RopeArguments& arguments, const Rows& rows, const Columns& columns,
+                                Angles (&angles)[width]) {
+  const auto* cos = reinterpret_cast<const Table*>(rows.cos);
+  const auto* sin = reinterpret_cast<const Table*>(rows.sin);
+  if constexpr (!interleaved) {
+    const auto x_cos = load<Table, width>(cos + columns.x_cos),
+               y_cos = load<Table, width>(cos + columns.y_cos);
+    const auto x_sin = load<Table, width>(sin + columns.x_sin),
+               y_sin = load<Table, width>(sin + columns.y_sin);
 #pragma unroll
-      for (int i = 0; i < width; ++i) doubled[i] = pairs[i / 2];
-      return doubled;
+    for (int i = 0; i < width; ++i) angles[i] = {x_cos[i], y_cos[i], x_sin[i], y_sin[i]};
+  } else if (arguments.half_tables) {
+    constexpr int count = width / 2;
+    const auto cos0 = load<Table, count>(cos + columns.x / 2), cos1 = load<Table, count>(cos + columns.y / 2);
+    const auto sin0 = load<Table, count>(sin + columns.x / 2), sin1 = load<Table, count>(sin + columns.y / 2);
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      angles[i] = {cos0[i], cos0[i], sin0[i], sin0[i]};
+      angles[count + i] = {cos1[i], cos1[i], sin1[i], sin1[i]};
+    }
+  } else {
+    const auto cos0 = load<Table, width>(cos + columns.x), cos1 = load<Table, width>(cos + columns.y);
+    const auto sin0 = load<Table, width>(sin + columns.x), sin1 = load<Table, width>(sin + columns.y);
+#pragma unroll
+    for (int i = 0; i < width; i += 2) {
+      angles[i / 2] = {cos0[i], cos0[i + 1], sin0[i], sin0[i + 1]};
+      angles[(width + i) / 2] = {cos1[i], cos1[i + 1], sin1[i], sin1[i + 1]};
     }
   }
-  return load_angles<T, width>(table.data, start + column * (width > 1 ? 1 : table.column_stride),
-                               arguments.table_type);
 }
 
-ONCEJIT_DEVICE i64 table_row(const RopeArguments& arguments, i64 batch, i64 token) {
-  const RopeTable& positions = arguments.positions;
-  if (positions.data == nullptr) return token;
-  const i64 index = batch * positions.batch_stride + token * positions.row_stride;
-  const i64 row = arguments.wide_positions ? static_cast<const i64*>(positions.data)[index]
-                                           : static_cast<const i32*>(positions.data)[index];
-  ONCEJIT_REQUIRE(row >= 0 && row < arguments.table_rows, "rope: a position lies outside cos and sin");
-  return row;
-}
+// The tables are of T or of float here; any other type takes the general path.
+template <class T, int heads, bool interleaved>
+ONCEJIT_DEVICE void rotate_vectors(const RopeArguments& arguments, const Rows& rows, u32 lane, u32 pairs) {
+  constexpr int width = vector_width<T>;
+  const RopeOperand& operand = rows.operand;
+  const Columns columns(arguments, lane * width, pairs, false, !interleaved && arguments.backward);
 
-template <class T, int width, int heads, bool interleaved>
-ONCEJIT_DEVICE void rotate(const RopeArguments& arguments, Quotient place, int head_dim) {
-  const Quotient in_token = divide(place.whole, arguments.groups);
-  const auto [batch, token] = divide(in_token.whole, arguments.seq_len);
-  const bool is_k = in_token.rest >= arguments.q.groups;
-  const RopeOperand operand = is_k ? RopeOperand(arguments.k) : RopeOperand(arguments.q);
-  const int first_head = static_cast<int>(in_token.rest) - (is_k ? arguments.q.groups : 0);
-
-  // Columns past the rotary width are split in two halves as well, and copied.
-  const int half = arguments.rotary_dim / 2;
-  const int pair = static_cast<int>(place.rest) * width;
-  const bool rotated = pair < half;
-  if (!rotated && operand.in == operand.out) return;
-  int columns[2] = {rotated ? pair : pair + half, pair + (rotated ? half : head_dim / 2)};
-  if constexpr (interleaved && width == 1) columns[0] = 2 * pair, columns[1] = 2 * pair + 1;
-
-  const auto offset = [&, batch = batch, token = token](const RopeStrides& strides, int head, int side) {
-    return batch * strides.batch + token * strides.token + head * strides.head +
-           columns[side] * (width > 1 ? 1 : strides.column);
-  };
-
-  // A thread's heads lie `groups` apart, so that neighbouring threads touch neighbouring memory.
-  Vector<T, width> values[heads][2] = {};
+  // A head that does not exist is read as the one before it, and not written.
+  Vector<T> x[heads], y[heads];
+  const char* in = rows.in;
 #pragma unroll
   for (int i = 0; i < heads; ++i) {
-    const int head = first_head + i * operand.groups;
-    if (i > 0 && head >= operand.heads) continue;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      values[i][side] =
-          load<T, width>(static_cast<const T*>(operand.in) + offset(operand.in_strides, head, side));
-    }
+    if (i > 0 && rows.head + i * operand.groups < operand.heads)
+      in += operand.groups * operand.in.head_stride;
+    x[i] = load(reinterpret_cast<const T*>(in) + columns.x);
+    y[i] = load(reinterpret_cast<const T*>(in) + columns.y);
   }
 
-  if (rotated) {
-    const i64 row = table_row(arguments, batch, token);
-    Vector<float, width> cos[2], sin[2];
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      cos[side] = angles_at<T, width, interleaved>(arguments, arguments.cos, batch, row, columns[side]);
-      sin[side] = angles_at<T, width, interleaved>(arguments, arguments.sin, batch, row, columns[side]);
+  if (columns.rotated) {
+    Angles angles[width];
+    if (sizeof(T) == 4 || arguments.table_type == RopeTableType::f32) {
+      load_angles<float, width, interleaved>(arguments, rows, columns, angles);
+    } else {
+      load_angles<T, width, interleaved>(arguments, rows, columns, angles);
     }
 #pragma unroll
-    for (int j = 0; j < width; ++j) {
-      // Where the pair's members sit when the two vectors are laid end to end.
-      const int x_at = interleaved ? 2 * j : j;
-      const int y_at = interleaved ? 2 * j + 1 : width + j;
-      const auto at = [](auto& sides, int index) -> auto& { return sides[index / width][index % width]; };
-      const float y_into_x = arguments.backward ? at(sin, y_at) : -at(sin, x_at);
-      const float x_into_y = arguments.backward ? -at(sin, x_at) : at(sin, y_at);
+    for (int j = 0; j < width; j += 2) {
+      Angles a = angles[interleaved ? j / 2 : j], b = angles[interleaved ? (width + j) / 2 : j + 1];
+      if (interleaved && arguments.backward) {
+        a = {a.x_cos, a.y_cos, -a.y_sin, -a.x_sin};
+        b = {b.x_cos, b.y_cos, -b.y_sin, -b.x_sin};
+      }
 #pragma unroll
       for (int i = 0; i < heads; ++i) {
-        const float x = at(values[i], x_at);
-        const float y = at(values[i], y_at);
-        at(values[i], x_at) = fmaf(x, at(cos, x_at), y * y_into_x);
-        at(values[i], y_at) = fmaf(y, at(cos, y_at), x * x_into_y);
+        const float x0 = x[i][j], x1 = x[i][j + 1], y0 = y[i][j], y1 = y[i][j + 1];
+        if constexpr (interleaved) {
+          x[i].set_two(j, a.new_x(x0, x1), a.new_y(x0, x1));
+          y[i].set_two(j, b.new_x(y0, y1), b.new_y(y0, y1));
+        } else {
+          x[i].set_two(j, a.new_x(x0, y0), b.new_x(x1, y1));
+          y[i].set_two(j, a.new_y(x0, y0), b.new_y(x1, y1));
+        }
       }
     }
   }
 
+  char* out = rows.out;
 #pragma unroll
   for (int i = 0; i < heads; ++i) {
-    const int head = first_head + i * operand.groups;
-    if (i > 0 && head >= operand.heads) continue;
+    if (i > 0 && rows.head + i * operand.groups >= operand.heads) return;
+    if (i > 0) out += operand.groups * operand.out.head_stride;
+    store(reinterpret_cast<T*>(out) + columns.x, x[i]);
+    store(reinterpret_cast<T*>(out) + columns.y, y[i]);
+  }
+}
+
+ONCEJIT_DEVICE float angle_at(const char* place, RopeTableType type) {
+  if (type == RopeTableType::f32) return *reinterpret_cast<const float*>(place);
+  const u16 bits = *reinterpret_cast<const u16*>(place);
+  return type == RopeTableType::f16 ? detail::IeeeFormat::widen(bits) : detail::BrainFormat::widen(bits);
+}
+
+template <class T, bool interleaved>
+ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& rows, u32 lane, u32 pairs) {
+  const RopeOperand& operand = rows.operand;
+  const Columns columns(arguments, lane, pairs, interleaved, arguments.backward);
+  Angles angles{};
+  if (columns.rotated) {
+    angles = {angle_at(rows.cos + columns.x_cos * arguments.cos.column_stride, arguments.table_type),
+              angle_at(rows.cos + columns.y_cos * arguments.cos.column_stride, arguments.table_type),
+              angle_at(rows.sin + columns.x_sin * arguments.sin.column_stride, arguments.table_type),
+              angle_at(rows.sin + columns.y_sin * arguments.sin.column_stride, arguments.table_type)};
+  }
+
+#ifndef GH
+#define GH 2
+#endif
+  const char* in = rows.in + columns.x * operand.in.column_stride;
+  char* out = rows.out + columns.x * operand.out.column_stride;
+  const i64 y_in = static_cast<int>(columns.y - columns.x) * operand.in.column_stride;
+  const i64 y_out = static_cast<int>(columns.y - columns.x) * operand.out.column_stride;
+#pragma unroll 1
+  for (u32 head = rows.head; head < operand.heads; head += GH * operand.groups) {
+    T x[GH], y[GH];
 #pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      store(static_cast<T*>(operand.out) + offset(operand.out_strides, head, side), values[i][side]);
+    for (int i = 0; i < GH; ++i) {
+      x[i] = *reinterpret_cast<const T*>(in);
+      y[i] = *reinterpret_cast<const T*>(in + y_in);
+      if (head + (i + 1) * operand.groups < operand.heads) in += operand.groups * operand.in.head_stride;
+    }
+#pragma unroll
+    for (int i = 0; i < GH; ++i) {
+      *reinterpret_cast<T*>(out) = columns.rotated ? angles.new_x(x[i], y[i]) : float(x[i]);
+      *reinterpret_cast<T*>(out + y_out) = columns.rotated ? angles.new_y(x[i], y[i]) : float(y[i]);
+      if (head + (i + 1) * operand.groups < operand.heads) out += operand.groups * operand.out.head_stride;
     }
   }
 }
 
 template <class T, int head_dim, bool interleaved, int block_size, int heads_per_group>
-__global__ void __launch_bounds__(block_size) rope(const RopeArguments arguments) {
-  const i64 thread = static_cast<i64>(blockIdx.x) * block_size + threadIdx.x;
+__global__ void __launch_bounds__(block_size) rope(const __grid_constant__ RopeArguments arguments) {
+  const u32 thread = blockIdx.x * block_size + threadIdx.x;
   if (thread >= arguments.threads) return;
-  if (!arguments.vectorized) {
-    rotate<T, 1, portable::rope_general_heads, interleaved>(arguments, divide(thread, arguments.lanes),
-                                                            arguments.head_dim);
-  } else if constexpr (head_dim == 0) {
-    rotate<T, vector_width<T>, heads_per_group, interleaved>(arguments, divide(thread, arguments.lanes),
-                                                             arguments.head_dim);
+  const auto [group, lane] = divide(thread, arguments.lanes);
+  const Rows rows = rows_of(arguments, group);
+  const u32 pairs = head_dim > 0 ? head_dim / 2 : arguments.pairs;
+  if (arguments.vectorized) {
+    rotate_vectors<T, heads_per_group, interleaved>(arguments, rows, lane, pairs);
   } else {
-    constexpr int lanes = head_dim / 2 / vector_width<T>;
-    rotate<T, vector_width<T>, heads_per_group, interleaved>(arguments, {thread / lanes, thread % lanes},
-                                                             head_dim);
+    rotate_pairs<T, interleaved>(arguments, rows, lane, pairs);
   }
 }

@@ -1,58 +1,47 @@
-// What the host tells the RoPE kernel. src/ops/rope.cpp fills it in. Strides count elements.
+// What the host tells the RoPE kernel. src/ops/rope.cpp fills it in. Strides count bytes.
 #pragma once
 
 #include <oncejit/platform.hpp>
 
 namespace oncejit::portable {
 
-/// The heads that one thread rotates on the general path.
-constexpr int rope_general_heads = 4;
-
-struct RopeStrides {
-  i64 batch;
-  i64 head;
-  i64 token;
-  i64 column;
+/// A tensor whose rows are tokens: q, k, their outputs, cos, sin or the positions.
+struct RopeRows {
+  char* data;
+  i64 batch_stride;
+  i64 row_stride;
+  i64 column_stride;
+  i64 head_stride;
 };
 
 /// q or k.
 struct RopeOperand {
-  const void* in;
-  void* out;
-  RopeStrides in_strides;
-  RopeStrides out_strides;
-  int heads;
-  int groups;
-};
-
-/// cos, sin or the positions.
-struct RopeTable {
-  const void* data;
-  i64 batch_stride;
-  i64 row_stride;
-  i64 column_stride;
+  RopeRows in;
+  RopeRows out;
+  u32 heads;
+  u32 groups;
 };
 
 enum class RopeTableType : unsigned char { f16, bf16, f32 };
 
 struct RopeArguments {
-  i64 threads;
+  u32 threads;
+  u32 first_token;
   Divisor lanes;    // threads for one head
   Divisor groups;   // groups of heads for one token, q's and k's together
   Divisor seq_len;  // tokens for one sequence
-  int head_dim;
-  int rotary_dim;
+  u32 pairs;        // half of head_dim
+  u32 rotated_pairs;
+  u32 table_rows;
+  RopeTableType table_type;
   bool vectorized;
   bool backward;
   bool half_tables;  // one column for each pair
   bool wide_positions;
-  RopeTableType table_type;
-  RopeOperand q;
-  RopeOperand k;
-  RopeTable cos;
-  RopeTable sin;
-  RopeTable positions;  // no data: a token's row is its place in the sequence
-  i64 table_rows;
+  RopeOperand operands[2];  // NOLINT(*-c-arrays): device code has no std::array
+  RopeRows cos;
+  RopeRows sin;
+  RopeRows positions;  // no data: a token's row is its place in the sequence
 };
 
 }  // namespace oncejit::portable

@@ -6,6 +6,11 @@
 #include <oncejit/vector.cuh>
 #include <oncejit/warp.cuh>
 
+// Lets a kernel refer to a const parameter without copying it. AMD's compiler needs no such word.
+#if defined(ONCEJIT_HIP) && !defined(__grid_constant__)
+#define __grid_constant__
+#endif
+
 /// Stops the kernel unless `condition` holds, as a device-side assertion does. `message` is a string literal.
 #if defined(ONCEJIT_HIP)
 #define ONCEJIT_REQUIRE(condition, message) ((condition) ? void() : __builtin_trap())
@@ -19,13 +24,13 @@ namespace oncejit {
 using portable::Divisor;
 
 struct Quotient {
-  i64 whole;
-  i64 rest;
+  u32 whole;
+  u32 rest;
 };
 
-/// `dividend` is not negative.
-ONCEJIT_DEVICE Quotient divide(i64 dividend, const Divisor& divisor) {
-  const i64 whole = __umul64hi(static_cast<u64>(dividend) << 1, divisor.multiplier) >> divisor.shift;
+/// `dividend` is below 2^31.
+ONCEJIT_DEVICE Quotient divide(u32 dividend, const Divisor& divisor) {
+  const u32 whole = __umulhi(dividend * 2, divisor.multiplier) >> divisor.shift;
   return {whole, dividend - whole * divisor.value};
 }
 

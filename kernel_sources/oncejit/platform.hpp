@@ -20,8 +20,8 @@ using i64 = long long;
 
 /// A divisor that is known only at launch, with the multiplier that replaces the division.
 struct Divisor {
-  i64 value;
-  u64 multiplier;
-  u64 shift;
+  u32 value;
+  u32 multiplier;
+  u32 shift;
 };
 }  // namespace oncejit::portable

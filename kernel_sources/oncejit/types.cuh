@@ -46,6 +46,20 @@ struct IeeeFormat {
     return portable::f16_from_f32(__float_as_uint(value));
 #endif
   }
+
+  static ONCEJIT_DEVICE float widen_half(u32 word, int half) {
+    return widen(static_cast<u16>(word >> (16 * half)));
+  }
+
+  static ONCEJIT_DEVICE u32 narrow_two(float low, float high) {
+#if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 800
+    u32 word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+#else
+    return narrow(low) | static_cast<u32>(narrow(high)) << 16;
+#endif
+  }
 };
 
 struct BrainFormat {
@@ -58,6 +72,20 @@ struct BrainFormat {
     return bits;
 #else
     return portable::bf16_from_f32(__float_as_uint(value));
+#endif
+  }
+
+  static ONCEJIT_DEVICE float widen_half(u32 word, int half) {
+    return __uint_as_float(half == 0 ? word << 16 : word & 0xffff0000);
+  }
+
+  static ONCEJIT_DEVICE u32 narrow_two(float low, float high) {
+#if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 800
+    u32 word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+#else
+    return narrow(low) | static_cast<u32>(narrow(high)) << 16;
 #endif
   }
 };

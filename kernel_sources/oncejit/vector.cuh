@@ -9,26 +9,44 @@ namespace oncejit {
 template <class T>
 constexpr int vector_width = 16 / sizeof(T);
 
-/// `count` values in registers. Its size in bytes is a power of two.
+namespace detail {
+constexpr int vector_alignment(int bytes) { return bytes < 16 ? bytes : 16; }
+}  // namespace detail
+
+/// `count` values in registers. `count` is a power of two, and at least 2 for the 16-bit floats.
 template <class T, int count = vector_width<T>>
-struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Vector {
+struct alignas(detail::vector_alignment(sizeof(T) * count)) Vector {
   T values[count];
 
   ONCEJIT_DEVICE T& operator[](int index) { return values[index]; }
-  ONCEJIT_DEVICE const T& operator[](int index) const { return values[index]; }
+  ONCEJIT_DEVICE T operator[](int index) const { return values[index]; }
+  /// Sets the values at `index`, which is even, and after it.
+  ONCEJIT_DEVICE void set_two(int index, T first, T second) {
+    values[index] = first, values[index + 1] = second;
+  }
+};
+
+/// 16-bit floats stay two to a register until they are used. Were they split as they are loaded, the thread
+/// would wait for each load before it issued the next.
+template <class Format, int count>
+struct alignas(detail::vector_alignment(2 * count)) Vector<Float16<Format>, count> {
+  u32 words[count / 2];
+
+  ONCEJIT_DEVICE float operator[](int index) const { return Format::widen_half(words[index / 2], index % 2); }
+  ONCEJIT_DEVICE void set_two(int index, float first, float second) {
+    words[index / 2] = Format::narrow_two(first, second);
+  }
 };
 
 /// `from` is aligned to the vector's size, or to 16 bytes if that is less.
 template <class T, int count = vector_width<T>>
 ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
-  // Here and in `store`, the reference makes clang check the alignment on the emulator.
-  const auto& place = *reinterpret_cast<const Vector<T, count>*>(from);
-  return place;
+  return *reinterpret_cast<const Vector<T, count>*>(from);
 }
 
 template <class T, int count>
 ONCEJIT_DEVICE void store(T* to, const Vector<T, count>& vector) {
-  auto& place = *reinterpret_cast<Vector<T, count>*>(to);
+  auto& place = *reinterpret_cast<Vector<T, count>*>(to);  // clang checks alignment here, not in `=`
   place = vector;
 }
 
@@ -36,7 +54,7 @@ template <class To, class From, int count>
 ONCEJIT_DEVICE Vector<To, count> convert(const Vector<From, count>& from) {
   Vector<To, count> to;
 #pragma unroll
-  for (int i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
+  for (int i = 0; i < count; i += 2) to.set_two(i, from[i], from[i + 1]);
   return to;
 }
 

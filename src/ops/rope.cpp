@@ -11,6 +11,9 @@ namespace oncejit::ops {
 namespace {
 
 constexpr Checks rope_checks("rope");
+constexpr std::int64_t most_indices =
+    std::numeric_limits<std::int32_t>::max();  // the kernel counts in 31 bits
+constexpr std::int64_t general_heads_per_group = 8;
 
 void check_heads(const RopeArguments& given) {
   const auto& [q, k] = std::tie(given.q, given.k);
@@ -24,9 +27,11 @@ void check_heads(const RopeArguments& given) {
   }
   if (q.shape[3] % 2 != 0)
     rope_checks.refuse("head_dim is {}, but rotation pairs need an even width", q.shape[3]);
-  if (std::max({q.shape[1], k.shape[1], q.shape[3]}) > std::numeric_limits<int>::max() / 4) {
-    rope_checks.refuse("q is {} and k is {}, but head counts and head_dim must be below 2^29", to_string(q),
-                       to_string(k));
+  if (q.shape[0] * q.shape[2] > most_indices || q.shape[1] * q.shape[3] > most_indices / 2 ||
+      k.shape[1] * q.shape[3] > most_indices / 2) {
+    rope_checks.refuse(
+        "q is {} and k is {}, but a call takes fewer than 2^31 tokens of 2^30 elements each; split it",
+        to_string(q), to_string(k));
   }
   rope_checks.alike({"q_out", given.q_out}, {"q", q});
   rope_checks.alike({"k_out", given.k_out}, {"k", k});
@@ -92,23 +97,24 @@ bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std:
          aligned(given.sin);
 }
 
-portable::RopeOperand operand_of(const Tensor& in, const Tensor& out, std::int64_t heads_per_group) {
-  const auto strides = [](const Tensor& of) {
-    return portable::RopeStrides{of.strides[0], of.strides[1], of.strides[2], of.strides[3]};
+std::uint32_t narrow(std::int64_t count) { return static_cast<std::uint32_t>(count); }
+
+/// Each of the four is a dimension's number, or negative where the tensor has no such dimension.
+portable::RopeRows rows_of(const Tensor& tensor, int batch, int row, int column, int head = -1) {
+  const auto stride = [&](int dimension) {
+    if (dimension < 0 || tensor.shape[dimension] == 1) return std::int64_t{0};
+    return tensor.strides[dimension] * static_cast<std::int64_t>(size_of(tensor.dtype));
   };
-  return {in.data,
-          out.data,
-          strides(in),
-          strides(out),
-          static_cast<int>(in.shape[1]),
-          static_cast<int>(divide_up(in.shape[1], heads_per_group))};
+  return {static_cast<char*>(tensor.data), stride(batch), stride(row), stride(column), stride(head)};
 }
 
-/// `rank` leaves out the dimension of the columns, which the positions lack.
-portable::RopeTable table_of(const Tensor& table, int rank) {
-  if (!table) return {};
-  return {table.data, rank == 2 && table.shape[0] > 1 ? table.strides[0] : 0, table.strides[rank - 1],
-          table.strides[rank]};
+portable::RopeRows table_of(const Tensor& table) {
+  return rows_of(table, table.rank - 3, table.rank - 2, table.rank - 1);
+}
+
+portable::RopeOperand operand_of(const Tensor& in, const Tensor& out, std::int64_t heads_per_group) {
+  return {rows_of(in, 0, 2, 3, 1), rows_of(out, 0, 2, 3, 1), narrow(in.shape[1]),
+          narrow(divide_up(in.shape[1], heads_per_group))};
 }
 
 portable::RopeTableType table_type_of(DType dtype) {
@@ -138,36 +144,43 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
   const auto width = static_cast<std::int64_t>(16 / size_of(q.dtype));
   const bool vectorized = takes_vector_path(arguments, rotary_dim, width);
   const std::int64_t heads_per_group =
-      vectorized ? chosen.integer("heads_per_group") : portable::rope_general_heads;
+      vectorized ? chosen.integer("heads_per_group") : general_heads_per_group;
   const std::int64_t lanes = head_dim / 2 / (vectorized ? width : 1);
 
   const auto q_operand = operand_of(q, arguments.q_out, heads_per_group);
   const auto k_operand = operand_of(arguments.k, arguments.k_out, heads_per_group);
   const std::int64_t groups = q_operand.groups + k_operand.groups;
   const auto divisor = [](std::int64_t value) { return divisor_of(std::max<std::int64_t>(value, 1)); };
-  const portable::RopeArguments packed{.threads = q.shape[0] * q.shape[2] * groups * lanes,
-                                       .lanes = divisor(lanes),
-                                       .groups = divisor(groups),
-                                       .seq_len = divisor(q.shape[2]),
-                                       .head_dim = static_cast<int>(head_dim),
-                                       .rotary_dim = static_cast<int>(rotary_dim),
-                                       .vectorized = vectorized,
-                                       .backward = backward,
-                                       .half_tables = rotary_dim != cos.shape[cos.rank - 1],
-                                       .wide_positions = arguments.positions.dtype == i64,
-                                       .table_type = table_type_of(cos.dtype),
-                                       .q = q_operand,
-                                       .k = k_operand,
-                                       .cos = table_of(cos, cos.rank - 1),
-                                       .sin = table_of(arguments.sin, cos.rank - 1),
-                                       .positions = table_of(arguments.positions, arguments.positions.rank),
-                                       .table_rows = cos.shape[0]};
+  const Tensor& positions = arguments.positions;
+  portable::RopeArguments packed{.lanes = divisor(lanes),
+                                 .groups = divisor(groups),
+                                 .seq_len = divisor(q.shape[2]),
+                                 .pairs = narrow(head_dim / 2),
+                                 .rotated_pairs = narrow(rotary_dim / 2),
+                                 .table_rows = narrow(std::min(cos.shape[0], most_indices)),
+                                 .table_type = table_type_of(cos.dtype),
+                                 .vectorized = vectorized,
+                                 .backward = backward,
+                                 .half_tables = rotary_dim != cos.shape[cos.rank - 1],
+                                 .wide_positions = positions.dtype == i64,
+                                 .operands = {q_operand, k_operand},
+                                 .cos = table_of(cos),
+                                 .sin = table_of(arguments.sin),
+                                 .positions = rows_of(positions, positions.rank - 2, positions.rank - 1, -1)};
+
+  // One launch, unless that would take 2^31 threads: some 2^36 elements with vectors.
   const std::int64_t block_size = chosen.integer("block_size");
-  chosen.launch({.grid = divide_up(packed.threads, block_size),
-                 .block = block_size,
-                 .stream = arguments.stream,
-                 .device = device},
-                packed);
+  const std::int64_t tokens = q.shape[0] * q.shape[2];
+  const std::int64_t tokens_per_launch = most_indices / std::max<std::int64_t>(groups * lanes, 1);
+  for (std::int64_t first = 0; first == 0 || first < tokens; first += tokens_per_launch) {
+    packed.first_token = narrow(first);
+    packed.threads = narrow(std::min(tokens - first, tokens_per_launch) * groups * lanes);
+    chosen.launch({.grid = divide_up(packed.threads, block_size),
+                   .block = block_size,
+                   .stream = arguments.stream,
+                   .device = device},
+                  packed);
+  }
 }
 
 }  // namespace oncejit::ops

@@ -125,10 +125,10 @@ TEST_CASE("the prelude's shuffles and reductions agree with a plain loop") {
 }
 
 TEST_CASE("divide agrees with integer division over the whole range") {
-  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  constexpr std::int64_t most = std::numeric_limits<std::int32_t>::max();
   std::mt19937_64 random(2);
-  const auto any_size = [&] { return static_cast<std::int64_t>((random() >> 1U) >> (random() % 63)); };
-  std::vector<std::int64_t> divisors{1, 2, 3, 7, 1024, std::int64_t{1} << 32, std::int64_t{1} << 62, most};
+  const auto any_size = [&] { return static_cast<std::int64_t>((random() >> 33U) >> (random() % 31)); };
+  std::vector<std::int64_t> divisors{1, 2, 3, 7, 1024, 65537, std::int64_t{1} << 30, most};
   while (divisors.size() < 500) divisors.push_back(std::max<std::int64_t>(any_size(), 1));
 
   std::vector<std::int64_t> in;
@@ -146,7 +146,7 @@ TEST_CASE("divide agrees with integer division over the whole range") {
   }
   KernelBody body(R"(
       in += 4 * blockIdx.x;
-      const Quotient quotient = divide(in[0], {in[1], u64(in[2]), u64(in[3])});
+      const Quotient quotient = divide(in[0], {u32(in[1]), u32(in[2]), u32(in[3])});
       out[2 * blockIdx.x] = quotient.whole, out[2 * blockIdx.x + 1] = quotient.rest;)",
                   with_prelude);
   CHECK((body.run<std::int64_t>({.grid = in.size() / 4}, expected.size(), in) == expected));
@@ -156,7 +156,7 @@ TEST_CASE("vectors load, convert and store every element") {
   KernelBody body(R"(
       const int at = 4 * threadIdx.x;
       auto narrow = convert<bf16>(load(in + at));
-      narrow[1] += 100;
+      narrow.set_two(0, narrow[0], narrow[1] + 100);
       store(out + at, convert<float>(narrow));)",
                   with_prelude);
   CHECK(body.run<float>({.block = 2}, 8, {1, 2, 3, 257, 5, 6, 7, 259}) ==

@@ -47,8 +47,8 @@ Recipe::Recipe(std::string name, std::string_view text, const Origin& origin, co
       text_(clean_text(text, origin.path.native())),
       declarations_(parse_declarations(text_, origin.path.native())),
       // The compiler knows the file by its first kernel, because the file's own name is no part of the key.
-      sources_({declarations_.entry_points.front() + ".cu", declarations_.text}, origin,
-               options_.include_dirs, implied_headers(declarations_)) {}
+      sources_({declarations_.entry_points.front() + ".cu", declarations_.text}, origin, options_,
+               implied_headers(declarations_)) {}
 
 Build::Build(const Recipe& recipe, Compiler& compiler)
     : recipe_(recipe), compiler_(compiler), sources_(recipe.sources()) {

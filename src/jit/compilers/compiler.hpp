@@ -11,11 +11,11 @@
 namespace oncejit::jit {
 
 struct MemoryFile {
-  std::string name;  // plain and unique: no folder, and nothing that a system header could be called
+  std::string name;  // unique, relative and without `..`
   std::string text;
 };
 
-/// All that a compiler is given. Every include in it is `#include "name"` of one of `headers`.
+/// All that a compiler is given. Every include in it names one of `headers`.
 struct CompileJob {
   Target target;
   MemoryFile main;

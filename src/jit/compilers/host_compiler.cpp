@@ -25,8 +25,7 @@ constexpr std::string_view vocabulary_folder = "emulator/";
 /// The job's options come after these, so its own `-std` wins.
 constexpr std::string_view host_flags =
     "-std=c++20 -O1 -pipe -shared -fPIC -fvisibility=hidden -nostdinc -nostdlib -Wl,-z,defs "
-    // g++ fails on `__has_include(<name>)` where it has no folder to search.
-    "-I.oncejit -include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
+    "-I. -include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
     // Arithmetic and memory behave as a GPU's compiler has them, whichever processor this is.
     "-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fsigned-char "
     // The handlers are in module.hpp.
@@ -51,7 +50,10 @@ void write_job(const fs::path& folder, const CompileJob& job, const std::vector<
       base::write_file(folder / ".oncejit" / file.name, file.text);
   }
   base::write_file(folder / job.main.name, job.main.text);  // only for the lines that diagnostics quote
-  for (const auto& header : job.headers) base::write_file(folder / header.name, host_text(header));
+  for (const auto& header : job.headers) {
+    fs::create_directories((folder / header.name).parent_path(), reported_by_the_write);
+    base::write_file(folder / header.name, host_text(header));
+  }
 
   std::string main = host_text(job.main) + "#line 1 \"entry points\"\n";
   for (std::size_t i = 0; i < job.kernels.size(); ++i) {

@@ -130,10 +130,8 @@ class Scanner {
   void close_directive() {
     Directive directive = *std::exchange(open_, std::nullopt);
     const std::string_view whole = base::trim(directive.rest);
-    const auto name_size =
-        static_cast<std::size_t>(std::ranges::find_if_not(whole, is_word_letter) - whole.begin());
-    directive.name = whole.substr(0, name_size);
-    directive.rest = std::string(base::trim(whole.substr(name_size)));
+    directive.name = leading_word(whole);
+    directive.rest = std::string(base::trim(whole.substr(directive.name.size())));
     directive.end = std::min(at_, text_.size());
     directives_.push_back(std::move(directive));
   }
@@ -175,6 +173,10 @@ std::string clean_text(std::string_view text, std::string_view label) {
 
 std::vector<Directive> scan(std::string_view text, std::vector<Word>* words) {
   return Scanner(text, words).run();
+}
+
+std::string_view leading_word(std::string_view text) {
+  return {text.begin(), std::ranges::find_if_not(text, is_word_letter)};
 }
 
 std::string line_padding(std::string_view text, const Directive& directive) {

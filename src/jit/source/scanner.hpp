@@ -39,4 +39,11 @@ constexpr bool is_word_letter(char letter) {
          letter == '_';
 }
 
+constexpr bool is_file_name_letter(char letter) {
+  return is_word_letter(letter) || letter == '.' || letter == '-' || letter == '/';
+}
+
+/// The identifier or number that `text` starts with, which may be empty.
+std::string_view leading_word(std::string_view text);
+
 }  // namespace oncejit::jit

@@ -34,15 +34,16 @@ void check_own_file(const std::vector<Directive>& directives, const std::vector<
   }
 }
 
-bool is_file_name_letter(char letter) {
-  return is_word_letter(letter) || letter == '.' || letter == '-' || letter == '/';
-}
-
 }  // namespace
 
-SourceTree::SourceTree(MemoryFile root, Origin origin, std::vector<fs::path> include_dirs,
+SourceTree::SourceTree(MemoryFile root, Origin origin, const TemplateOptions& options,
                        const std::vector<std::string>& implied_headers)
-    : include_dirs_(std::move(include_dirs)) {
+    : include_dirs_(options.include_dirs) {
+  for (std::string option : options.compiler_options) {
+    if (const auto equals = option.find('='); option.starts_with("-D") && equals != std::string::npos) {
+      macros_.add(option.replace(equals, 1, " ").substr(2));
+    }
+  }
   add_unit(std::move(root.name), std::move(root.text), std::move(origin), 0);
   for (const auto& name : implied_headers)
     implied_.push_back(open({Origin::Kind::builtin, name}, name, 1).value_or(0));
@@ -70,46 +71,6 @@ void SourceTree::add_vendor_headers(const std::vector<fs::path>& dirs) {
   });
 }
 
-std::optional<SourceTree::Site> SourceTree::site_of(const Directive& directive) {
-  const std::string_view rest = directive.rest;
-  Site site;
-  const auto add_reference = [&](std::size_t begin) {
-    if (begin >= rest.size() || (rest[begin] != '"' && rest[begin] != '<')) return false;
-    const auto end = rest.find(rest[begin] == '"' ? '"' : '>', begin + 1);
-    if (end == std::string_view::npos) return false;
-    const auto name = rest.substr(begin + 1, end - begin - 1);
-    if (name.starts_with('/')) {
-      site.refusal =
-          "an absolute path would tie the key to this machine; use a relative name and an include folder";
-    } else {
-      site.references.push_back({begin, std::string(name), rest[begin] == '"'});
-    }
-    return true;
-  };
-  constexpr std::string_view by_macro = "a header named by a macro would escape the key; write its name out";
-
-  if (directive.name == "include") {
-    if (!add_reference(0)) site.refusal = by_macro;
-  } else if (directive.name == "include_next" || directive.name == "import" || directive.name == "embed") {
-    site.refusal = base::format("#{} would escape the key; use #include", directive.name);
-  } else if (directive.name == "if" || directive.name == "elif" || directive.name == "define") {
-    // Libraries wrap the test in macros such as _CCCL_HAS_INCLUDE, so it is known by the end of its name.
-    constexpr std::string_view test = "has_include";
-    const std::string lower = base::lower_case(rest);
-    for (auto at = lower.find(test); at != std::string::npos; at = lower.find(test, at + 1)) {
-      const auto bracket = rest.find_first_not_of(' ', at + test.size());
-      if (bracket == std::string_view::npos || rest[bracket] != '(') continue;
-      if (!site.references.empty() && at <= site.references.back().begin + site.references.back().name.size())
-        continue;
-      if (!add_reference(rest.find_first_not_of(' ', bracket + 1)) && directive.name != "define")
-        site.refusal = by_macro;
-    }
-  }
-  if (site.references.empty() && site.refusal.empty()) return std::nullopt;
-  site.directive = directive;
-  return site;
-}
-
 void SourceTree::add_unit(std::string name, std::string text, Origin origin, int depth) {
   total_bytes_ += text.size();
   if (depth > most_include_depth || units_.size() == most_files || total_bytes_ > most_total_bytes) {
@@ -125,22 +86,37 @@ void SourceTree::add_unit(std::string name, std::string text, Origin origin, int
   const Hash hash = cache::hash_of(text);
   Unit unit{.file = {std::move(name), hash, std::move(text)}, .origin = std::move(origin), .depth = depth};
   for (const auto& directive : directives) {
-    if (auto site = site_of(directive)) unit.sites.push_back(std::move(*site));
+    if (auto site = include_site(directive)) unit.sites.push_back(std::move(*site));
+    if (directive.name == "define") macros_.add(directive.rest);
   }
   units_.push_back(std::move(unit));
 }
 
 template <class Find>
 void SourceTree::follow_references(const Find& find) {
-  // `find` appends to `units_`, so a unit's sites are held apart while it runs.
-  for (std::size_t unit = 0; unit < units_.size(); ++unit) {
-    auto sites = std::move(units_[unit].sites);
-    for (auto& site : sites) {
-      for (auto& reference : site.references) {
-        if (!reference.unit) reference.unit = find(reference, unit);
+  // A header may define a macro that an earlier one includes by, so this goes on until no file is new.
+  for (std::size_t known = 0; std::exchange(known, units_.size()) != units_.size();) {
+    for (std::size_t unit = 0; unit < units_.size(); ++unit) {
+      auto sites = std::move(units_[unit].sites);  // held apart, because `find` appends to `units_`
+      for (auto& site : sites) {
+        // The template's author can write the name out. A library's user cannot.
+        if (site.by_macro && unit > 0) list_macro_references(site);
+        for (auto& reference : site.references) {
+          if (!reference.unit) reference.unit = find(reference, unit);
+        }
       }
+      units_[unit].sites = std::move(sites);
     }
-    units_[unit].sites = std::move(sites);
+  }
+}
+
+void SourceTree::list_macro_references(IncludeSite& site) const {
+  const auto spellings = macros_.spellings(site.directive.rest);
+  site.refusal = spellings ? "" : macro_include_refusal;
+  for (const auto& spelling : spellings.value_or(std::vector<std::string>())) {
+    const std::string name = spelling.substr(1, spelling.size() - 2);
+    if (std::ranges::find(site.references, name, &Reference::name) != site.references.end()) continue;
+    site.references.push_back({.name = name, .quoted = spelling.starts_with('"')});
   }
 }
 
@@ -216,14 +192,14 @@ std::vector<SourceFile> SourceTree::files() const {
 
 std::string SourceTree::flat_name(std::size_t unit) const {
   std::string stem = fs::path(units_[unit].file.name).stem().native().substr(0, 64);
-  std::ranges::replace_if(
-      stem, [](char letter) { return !is_word_letter(letter); }, '_');
+  std::ranges::replace_if(stem, [](char letter) { return !is_word_letter(letter); }, '_');
   return base::format("{}.{}.{}", stem, unit, unit == 0 ? "cu" : "cuh");
 }
 
-std::string SourceTree::rewritten(const Site& site) const {
+std::string SourceTree::rewritten(const IncludeSite& site) const {
   const Directive& directive = site.directive;
   std::string refusal = site.refusal;
+  if (refusal.empty() && site.by_macro) return "#include " + directive.rest;
   if (refusal.empty() && directive.name == "include" && !site.references[0].unit) {
     refusal = base::format(
         "cannot find {}; add its folder to the include folders. Kernels have no host headers: "
@@ -246,6 +222,21 @@ std::string SourceTree::rewritten(const Site& site) const {
   return base::format("#{} {}", directive.name, rest);
 }
 
+std::map<std::string, std::string> SourceTree::macro_forwarders() const {
+  std::map<std::string, std::string> forwarders;
+  for (const auto& unit : units_) {
+    for (const auto& site : unit.sites) {
+      for (const auto& reference : site.references) {
+        if (!site.by_macro || !reference.unit) continue;
+        const std::string text = base::format("#include \"{}\"\n", flat_name(*reference.unit));
+        std::string& known = forwarders.try_emplace(reference.name, text).first->second;
+        if (known != text) known = base::format("#error oncejit: {}\n", macro_include_refusal);
+      }
+    }
+  }
+  return forwarders;
+}
+
 std::vector<MemoryFile> SourceTree::flattened() const {
   std::vector<MemoryFile> files;
   for (std::size_t unit = 0; unit < units_.size(); ++unit) {
@@ -265,6 +256,7 @@ std::vector<MemoryFile> SourceTree::flattened() const {
     flat.append(text.substr(copied)).append(base::format("\n// {}\n", unit));
     files.push_back({flat_name(unit), std::move(flat)});
   }
+  for (const auto& [name, text] : macro_forwarders()) files.push_back({name, text});
   return files;
 }
 

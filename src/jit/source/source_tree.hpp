@@ -13,10 +13,11 @@
 #include <string_view>
 #include <vector>
 
-#include <oncejit/binary.hpp>
+#include <oncejit/kernel.hpp>
 
 #include "jit/compilers/compiler.hpp"
-#include "jit/source/scanner.hpp"
+#include "jit/source/header_macros.hpp"
+#include "jit/source/include_site.hpp"
 
 namespace oncejit::jit {
 
@@ -35,8 +36,9 @@ struct Origin {
 class SourceTree {
  public:
   /// `root` is the template's clean text and the name that the compiler knows it by. Headers are looked for
-  /// beside their includer, in the prelude and in `include_dirs`. `implied_headers` come before the root.
-  SourceTree(MemoryFile root, Origin origin, std::vector<std::filesystem::path> include_dirs,
+  /// beside their includer, in the prelude and in the options' folders. `implied_headers` come before the
+  /// root.
+  SourceTree(MemoryFile root, Origin origin, const TemplateOptions& options,
              const std::vector<std::string>& implied_headers);
 
   /// Follows the includes that are still open into the vendor's folders.
@@ -57,41 +59,32 @@ class SourceTree {
   [[nodiscard]] std::string with_real_paths(std::string_view log) const;
 
  private:
-  /// A header's name in an `#include`, or in a test of whether the header exists.
-  struct Reference {
-    std::size_t begin = 0;  // in the directive's `rest`, at the opening quote or bracket
-    std::string name;
-    bool quoted = false;
-    std::optional<std::size_t> unit;
-  };
-  struct Site {
-    Directive directive;
-    std::vector<Reference> references;
-    std::string refusal;  // why following it would escape the key
-  };
   struct Unit {
     SourceFile file;
     Origin origin;
     int depth = 0;
-    std::vector<Site> sites;
+    std::vector<IncludeSite> sites;
   };
 
-  static std::optional<Site> site_of(const Directive& directive);
   void add_unit(std::string name, std::string text, Origin origin, int depth);
   template <class Find>
   void follow_references(const Find& find);
+  void list_macro_references(IncludeSite& site) const;
   std::optional<std::size_t> find_own(const Reference& reference, std::size_t includer);
   std::optional<std::size_t> find_in(const std::vector<std::filesystem::path>& dirs, const std::string& name,
                                      int depth);
   std::optional<std::size_t> open(const Origin& origin, const std::string& name, int depth);
   [[nodiscard]] std::string flat_name(std::size_t unit) const;
-  [[nodiscard]] std::string rewritten(const Site& site) const;
+  [[nodiscard]] std::string rewritten(const IncludeSite& site) const;
+  /// For each name that a macro could include, a file of that name that includes the real one.
+  [[nodiscard]] std::map<std::string, std::string> macro_forwarders() const;
 
   std::vector<std::filesystem::path> include_dirs_;
   std::vector<Unit> units_;
   std::vector<std::size_t> implied_;
   std::optional<std::size_t> first_vendor_unit_;
   std::map<std::string, std::optional<std::size_t>> seen_;  // by each path tried, and by each real path
+  HeaderMacros macros_;
   std::size_t total_bytes_ = 0;
   Hash hash_;
 };

@@ -1,0 +1,233 @@
+// Real compiles through the engine, with no GPU.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <oncejit/ops/rope.hpp>
+
+#include "base/text.hpp"
+#include "jit/compilers/compiler.hpp"
+#include "support/sandbox.hpp"
+
+using Catch::Matchers::ContainsSubstring;
+using namespace oncejit;
+
+namespace {
+
+struct CompileFixture {
+  Binary compile(const std::string& text, const std::string& target = "sm_90",
+                 const TemplateOptions& options = {}) {
+    test::require_compiler(Target(target).platform());
+    const Template loaded =
+        engine.load(sandbox.write("my kernels/k.cu", "#pragma oncejit kernel k\n" + text), options);
+    return *loaded.specializations().at(0).compile(Target(target)).binary;
+  }
+  [[nodiscard]] std::string path(const std::string& name) const {
+    return sandbox.path() / "my kernels" / name;
+  }
+
+  test::Sandbox sandbox;
+  Engine engine{sandbox.options()};
+};
+
+std::string any_compiler() { return GENERATE("sm_90", "emu32", "gfx942"); }
+
+/// `file(line)` from NVRTC, `file:line:` from the others.
+auto names_place(const std::string& file, int line, const std::string& target) {
+  return ContainsSubstring(target.starts_with("sm_") ? base::format("{}({})", file, line)
+                                                     : base::format("{}:{}:", file, line));
+}
+
+std::uint64_t resource(const Binary& binary, std::string_view name) {
+  for (const auto& [each, value] : binary.entry_points.at(0).resources) {
+    if (each == name) return value;
+  }
+  throw std::out_of_range(std::string(name));
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(CompileFixture,
+                 "rope compiles to machine code for every target, with 16-byte loads and no spills",
+                 "[compile]") {
+  const Target target(
+      GENERATE("sm_80", "sm_90", "sm_100", "sm_120", "gfx90a", "gfx942:sramecc+:xnack-", "gfx1100"));
+  test::require_compiler(target.platform());
+  INFO(target.name());
+  const bool nvidia = target.platform() == Platform::cuda;
+  const ops::Rope rope(engine);
+  for (const Kernel kernel :
+       {rope.kernel(bf16, 128), rope.kernel(f16, 80, true), rope.kernel(f32, 64, true)}) {
+    const Binary binary = *kernel.compile(target).binary;
+    CHECK(binary.code.starts_with("\177ELF"));
+    CHECK(static_cast<unsigned char>(binary.code.at(18)) == (nvidia ? 190 : 224));  // EM_CUDA, EM_AMDGPU
+    CHECK_THAT(binary.listing, ContainsSubstring(nvidia                       ? "ld.global.v4"
+                                                 : target.name() == "gfx1100" ? "_load_b128"
+                                                                              : "_load_dwordx4"));
+    CHECK(resource(binary, "registers") > 8);
+    CHECK(resource(binary, "spill_bytes") == 0);
+    CHECK(resource(binary, "stack_bytes") == 0);
+  }
+  CHECK(sandbox.log_lines().empty());
+}
+
+TEST_CASE_METHOD(CompileFixture, "a compiler's error names the user's file and line", "[compile]") {
+  const std::string target = any_compiler();
+  test::require_compiler(Target(target).platform());
+  sandbox.write("my kernels/sub/bad.cuh", "#pragma once\n\n__device__ int f() { return undeclared_one; }\n");
+  CHECK_THROWS_WITH(compile("#pragma oncejit specialize T: \\\n f16\n#include \\\n \"sub/bad.cuh\"\n"
+                            "template <class T> __global__ void k() { undeclared_two(); }",
+                            target),
+                    ContainsSubstring("k<T=f16> for " + target + " does not compile") &&
+                        names_place(path("sub/bad.cuh"), 3, target) && names_place(path("k.cu"), 6, target));
+  CHECK_THROWS_WITH(compile("__global__ void misspelt() {}", target),
+                    names_place(path("k.cu"), 1, target) && ContainsSubstring("A declared kernel must be"));
+  CHECK(engine.counters().compile_failures == 2);
+}
+
+TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refused where it is reached",
+                 "[compile]") {
+  const std::string target = any_compiler();
+  test::require_compiler(Target(target).platform());
+  const std::string outside = sandbox.write("outside.h", "");
+  for (const auto& [line, message] : std::vector<std::pair<std::string, std::string>>{
+           {"#include \"" + outside + "\"", "an absolute path"},
+           {"#include HEADER", "named by a macro"},
+           {"#include_next <outside.h>", "#include_next would escape"},
+           {"#if __has_include(HEADER)\n#endif", "named by a macro"},
+           {"#include <vector>", "cannot find <vector>"},
+       }) {
+    const std::string before = base::format("#define HEADER \"{}\"\n__global__ void k() {{}}\n", outside);
+    CHECK_THROWS_WITH(compile(before + line, target),
+                      ContainsSubstring(message) && names_place(path("k.cu"), 4, target));
+    CHECK_NOTHROW(compile(before + "#ifdef NEVER\n" + line + "\n#endif", target));
+  }
+}
+
+TEST_CASE_METHOD(CompileFixture, "the clock, and options that name files or targets, are refused",
+                 "[compile]") {
+  CHECK_THROWS_WITH(compile("\n#define STAMP __TIME__"), ContainsSubstring(path("k.cu") + ":3: __TIME__"));
+  for (const char* option : {"-I/tmp", "--pre-include=a.h", "-arch=sm_80", "@file", "--maxrregcount=x", "-D",
+                             "-DA=__DATE__", "-DA\n#"}) {
+    CHECK_THROWS_WITH(compile("", "sm_90", {.compiler_options = {option}}), ContainsSubstring(option));
+  }
+  CHECK(engine.counters().compiles == 0);
+}
+
+TEST_CASE_METHOD(CompileFixture, "a header in the working folder is not seen", "[compile]") {
+  sandbox.write("here/stray.h", "");
+  const auto before = std::filesystem::current_path();
+  std::filesystem::current_path(sandbox.path() / "here");
+  CHECK_THROWS_WITH(compile("#include \"stray.h\"\n__global__ void k() {}"),
+                    ContainsSubstring("cannot find \"stray.h\""));
+  std::filesystem::current_path(before);
+}
+
+TEST_CASE_METHOD(CompileFixture, "headers of one name stay apart, and two spellings of one header are one",
+                 "[compile]") {
+  sandbox.write("my kernels/a/config.h", "#pragma once\n#include \"../common.h\"\n#include \"value.h\"\n");
+  sandbox.write("my kernels/b/config.h", "#pragma once\n#include \"../common.h\"\n#include \"value.h\"\n");
+  sandbox.write("my kernels/a/value.h", "#pragma once\n#include \"config.h\"\nconstexpr int a = 1;\n");
+  sandbox.write("my kernels/b/value.h", "#pragma once\nconstexpr int b = 2;\n");
+  sandbox.write("my kernels/common.h", "#pragma once\nstruct Once {};\n");
+  const Binary binary = compile(
+      "#include \"a/config.h\"\n#include \"b/config.h\"\n#include \"./common.h\"\n"
+      "static_assert(a + b == 3);\n__global__ void k(Once) {}",
+      any_compiler());
+  CHECK(binary.sources.size() == 6);
+}
+
+TEST_CASE_METHOD(CompileFixture,
+                 "a library may name a header by a macro, and every header that it could name is hashed",
+                 "[compile]") {
+  const std::string target = any_compiler();
+  sandbox.write(
+      "lib/pick.h",
+      "#include <config.h>\n#ifndef HEADER\n#define HEADER <ROOT/impl.h>\n#endif\n#include HEADER\n");
+  sandbox.write("lib/config.h", "#ifdef FAST\n#define ROOT sys/fast\n#else\n#define ROOT sys/slow\n#endif\n");
+  sandbox.write("lib/sys/fast/impl.h", "constexpr int speed = 2;\n");
+  const std::string slow = sandbox.write("lib/sys/slow/impl.h", "constexpr int speed = 1;\n");
+  const std::string text = "#include <pick.h>\nstatic_assert(speed == 2);\n__global__ void k() {}";
+  CHECK(compile(text, target, {{sandbox.path() / "lib"}, {"-DFAST"}}).sources.size() == 5);
+  CHECK_THROWS_WITH(compile(text, target, {{sandbox.path() / "lib"}, {"-DHEADER=\"" + slow + "\""}}),
+                    ContainsSubstring("named by a macro"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "the vendor's headers and CUB work, found or named as include folders",
+                 "[compile]") {
+  test::require_compiler(Platform::cuda);
+  TemplateOptions options;
+  if (GENERATE(false, true))
+    options.include_dirs = jit::find_nvrtc(engine.compiler(Platform::cuda).file)->toolchain().include_dirs;
+  const Binary binary = compile(R"(#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cub/block/block_reduce.cuh>
+__global__ void k(__half* out, const __nv_bfloat16* in) {
+  using Reduce = cub::BlockReduce<float, 128>;
+  __shared__ Reduce::TempStorage storage;
+  *out = __float2half(Reduce(storage).Sum(__bfloat162float(in[threadIdx.x])));
+})",
+                                "sm_90", options);
+  CHECK_THAT(binary.listing, ContainsSubstring("shfl.sync"));
+  CHECK(resource(binary, "shared_bytes") > 0);
+  CHECK(to_string(binary.entry_points[0].parameters.at(0)) == "f16*");
+  CHECK(to_string(binary.entry_points[0].parameters.at(1)) == "const bf16*");
+}
+
+TEST_CASE_METHOD(CompileFixture, "every compiler records the same parameter types", "[compile]") {
+  const Binary binary = compile(R"(#pragma oncejit specialize T: bf16
+struct Opaque;
+struct Triple { double values[3]; };
+enum class Mode : short { a };
+template <class T> struct Wider { using type = float; };
+#define Type oops
+#define size oops
+template <class T>
+__global__ void k(T* __restrict__, const volatile T*, typename Wider<T>::type, const void*, Opaque*, Triple, Triple*, Mode,
+                  bool, unsigned long, int**, T) {})",
+                                any_compiler());
+  std::vector<std::string> types;
+  for (const auto& type : binary.entry_points.at(0).parameters) types.push_back(to_string(type));
+  CHECK(
+      base::join(types, ", ") ==
+      "bf16*, const bf16*, f32, const void*, void*, struct of 24 bytes, struct of 24 bytes*, i16, bool, u64, "
+      "struct of 8 bytes*, bf16");
+}
+
+TEST_CASE_METHOD(CompileFixture, "an unknown target is an error that lists known ones", "[compile]") {
+  for (const char* name : {"", "sm90", "SM_90", "sm_9", "compute_90", "h100", "gfx", "emu16"}) {
+    CHECK_THROWS_WITH(Target(name), ContainsSubstring("sm_90") && ContainsSubstring("gfx942"));
+  }
+  for (const char* name : {"sm_91", "sm_80a", "sm_090", "sm_30"}) {
+    CHECK_THROWS_WITH(compile("__global__ void k() {}", name),
+                      ContainsSubstring("it knows") && ContainsSubstring("sm_90"));
+  }
+}
+
+TEST_CASE_METHOD(CompileFixture, "options reach the compiler", "[compile]") {
+  const std::string text = "__global__ void k(float* x) { *x = sinf(*x) * FACTOR; }";
+  CHECK_THAT(
+      compile(text, "sm_90", {.compiler_options = {"-DFACTOR=2", "-use_fast_math", "-lineinfo"}}).listing,
+      ContainsSubstring("sin.approx") && ContainsSubstring(".loc"));
+  CHECK_THAT(
+      compile(text, "sm_90", {.compiler_options = {"-DFACTOR=2", "--arch-specific", "--std=c++17"}}).listing,
+      !ContainsSubstring("sin.approx") && ContainsSubstring(".target sm_90a"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "a compile that lacks an expected instruction is an error", "[compile]") {
+  const auto [target, instruction] =
+      GENERATE(table<std::string, std::string>({{"sm_90", "sqrt."}, {"gfx942", "v_sqrt"}}));
+  test::require_compiler(Target(target).platform());
+  const auto expecting = [&, target = target](const std::string& subject) {
+    return compile(
+        base::format("#pragma oncejit kernel root\n#pragma oncejit expect {}\n", subject) +
+            "__global__ void k(float* x) { *x += 1; }\n__global__ void root(float* x) { *x = sqrtf(*x); }",
+        target);
+  };
+  CHECK_NOTHROW(expecting(target + ": " + instruction));
+  CHECK_NOTHROW(expecting(target + " root: " + instruction));
+  CHECK_NOTHROW(expecting("sm_80 gfx90a: absent"));
+  CHECK_THROWS_WITH(expecting(target + " k: " + instruction),
+                    ContainsSubstring(path("k.cu") + ":3: " + instruction + " is expected"));
+  CHECK_THROWS_WITH(expecting(target + ": root"), ContainsSubstring("root is expected"));
+}

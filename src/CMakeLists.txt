@@ -28,5 +28,5 @@ target_include_directories(oncejit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_compile_features(oncejit PUBLIC cxx_std_20)
 # nodelete: fork handlers and thread-local destructors point into the library for the life of the process.
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_options(oncejit PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-z,nodelete)
+target_link_options(oncejit PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)
 set_target_properties(oncejit PROPERTIES LINK_DEPENDS ${exports})

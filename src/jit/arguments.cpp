@@ -28,7 +28,7 @@ Fit convert_integer(DType wanted, const Argument& given, std::uint64_t& slot) {
   if (is_float(wanted)) {
     const double value = negative ? static_cast<double>(given.integer) : static_cast<double>(slot);
     write_float(wanted, value, &slot);
-    return read_float(wanted, &slot) == value && std::abs(value) <= 0x1p53 ? Fit::fits : Fit::out_of_range;
+    return read_float(wanted, &slot) == value && std::abs(value) < 0x1p53 ? Fit::fits : Fit::out_of_range;
   }
   if (negative && !is_signed_integer(wanted)) return Fit::out_of_range;
   const auto value_bits =
@@ -53,6 +53,11 @@ Fit convert(const ValueType& wanted, const Argument& given, std::uint64_t& slot,
   if (!wanted.dtype) return Fit::wrong_type;
   if (!is_float(*given.type.dtype)) return convert_integer(*wanted.dtype, given, slot);
   if (!is_float(*wanted.dtype)) return Fit::wrong_type;
+  if (wanted.dtype == f32) {  // by far the commonest, so it makes no call
+    const auto narrow = static_cast<float>(given.real);
+    slot = std::bit_cast<std::uint32_t>(narrow);
+    return std::isfinite(given.real) && !std::isfinite(narrow) ? Fit::out_of_range : Fit::fits;
+  }
   write_float(*wanted.dtype, given.real, &slot);
   return std::isfinite(given.real) && !std::isfinite(read_float(*wanted.dtype, &slot)) ? Fit::out_of_range
                                                                                        : Fit::fits;

@@ -8,15 +8,10 @@
 namespace oncejit {
 namespace {
 
-const jit::Module& module_for(jit::Specialization& specialization, jit::Context& context) {
-  jit::tell_census(specialization);
-  jit::LoadedTemplate& owner = specialization.owner();
-  if (const auto* module = specialization.module_in(context)) {
-    owner.counters().count_memory_hit();
-    return *module;
-  }
-  return specialization.load(context,
-                             *owner.engine().fetcher().fetch(specialization, context.info().target).binary);
+const jit::Module& fetch_and_load(jit::Specialization& specialization, jit::Context& context) {
+  const Fetched fetched =
+      specialization.owner().engine().fetcher().fetch(specialization, context.info().target);
+  return specialization.load(context, *fetched.binary);
 }
 
 bool within(const Dim3& size, std::int64_t least, const Dim3& most) {
@@ -48,21 +43,29 @@ void check_sizes(const Launch& launch, const std::string& kernel) {
 
 void Kernel::launch_with(const Launch& launch, std::span<const Argument> arguments) const try {
   jit::LoadedTemplate& owner = specialization_->owner();
-  const jit::Module& module =
-      module_for(*specialization_, owner.engine().context(launch.device, launch.stream));
+  jit::tell_census(*specialization_);
+  jit::Context& context = owner.engine().context(launch.device, launch.stream);
+  const jit::Module* const hit = specialization_->module_in(context);
+  const jit::Module& module = hit != nullptr ? *hit : fetch_and_load(*specialization_, context);
   const EntryPoint& entry = module.entry_points[entry_];
   check_sizes(launch, entry.name);
   jit::PackedArguments packed(entry, arguments);
   if (launch.grid.x == 0 || launch.grid.y == 0 || launch.grid.z == 0) return;
   module.functions[entry_]->launch(launch, packed.pointers());
-  owner.counters().count_launch();
+  hit != nullptr ? owner.counters().count_launch_that_hit() : owner.counters().add({.launches = 1});
 } catch (const jit::DriverShutDown&) {
   // The process is exiting under this thread. An exception would turn its exit status into a crash.
   return;
 }
 
 void Kernel::prepare(Device device, Stream stream) const try {
-  module_for(*specialization_, specialization_->owner().engine().context(device, stream));
+  jit::tell_census(*specialization_);
+  jit::Context& context = specialization_->owner().engine().context(device, stream);
+  if (specialization_->module_in(context) != nullptr) {
+    specialization_->owner().counters().count_memory_hit();
+  } else {
+    fetch_and_load(*specialization_, context);
+  }
 } catch (const jit::DriverShutDown&) {
   return;
 }

@@ -24,9 +24,15 @@ LoadedTemplate::LoadedTemplate(EngineState& engine, Recipe recipe, observe::Live
   for (const auto& name : recipe_.declarations().entry_points) entry_ids_.push_back(Name(name).id);
 }
 
-std::size_t LoadedTemplate::Axis::digit_of(const Value& value) const {
+inline std::size_t LoadedTemplate::Axis::digit_of(const Value& value) const {
   if (value.kind != kind) return values.size();
   return static_cast<std::size_t>(std::ranges::find(values, value.bits) - values.begin());
+}
+
+inline std::size_t LoadedTemplate::checked_digit(std::size_t parameter, const Value& value) const {
+  const std::size_t digit = axes_[parameter].digit_of(value);
+  if (digit == axes_[parameter].values.size()) refuse_value(parameter, value);
+  return digit;
 }
 
 Specialization& LoadedTemplate::specialize(std::span<const Setting> settings) {
@@ -80,10 +86,7 @@ std::vector<Specialization*> LoadedTemplate::specializations(const Settings& fix
   return found;
 }
 
-std::size_t LoadedTemplate::parameter_index(Name name) const {
-  for (std::size_t parameter = 0; parameter < axes_.size(); ++parameter) {
-    if (axes_[parameter].name_id == name.id) return parameter;
-  }
+void LoadedTemplate::refuse_name(Name name) const {
   const auto& parameters = recipe_.declarations().parameters;
   std::vector<std::string_view> names(parameters.size());
   std::ranges::transform(parameters, names.begin(), &Parameter::name);
@@ -103,12 +106,8 @@ std::size_t LoadedTemplate::entry_index(Name name) const {
              base::join(declarations.entry_points, ", "));
 }
 
-std::size_t LoadedTemplate::checked_digit(std::size_t parameter, const Value& value) const {
-  const std::size_t digit = axes_[parameter].digit_of(value);
-  if (digit == axes_[parameter].values.size()) {
-    refuse(parameter, base::format("is {}, which its declaration does not list", spelling_of(value)));
-  }
-  return digit;
+void LoadedTemplate::refuse_value(std::size_t parameter, const Value& value) const {
+  refuse(parameter, base::format("is {}, which its declaration does not list", spelling_of(value)));
 }
 
 void LoadedTemplate::refuse(std::size_t parameter, std::string_view problem) const {

@@ -31,7 +31,12 @@ class LoadedTemplate {
   std::vector<Specialization*> specializations(const Settings& fixed);
 
   /// The parameter's place among the declarations.
-  [[nodiscard]] std::size_t parameter_index(Name name) const;
+  [[nodiscard]] std::size_t parameter_index(const Name& name) const {
+    for (const Axis& axis : axes_) {
+      if (axis.name_id == name.id) return static_cast<std::size_t>(&axis - axes_.data());
+    }
+    refuse_name(name);
+  }
   [[nodiscard]] std::size_t entry_index(Name name) const;
 
   /// The recipe for this compiler. The vendor's headers are read once.
@@ -51,6 +56,8 @@ class LoadedTemplate {
 
   [[nodiscard]] std::size_t checked_digit(std::size_t parameter, const Value& value) const;
   [[noreturn]] void refuse(std::size_t parameter, std::string_view problem) const;
+  [[noreturn]] void refuse_name(Name name) const;
+  [[noreturn]] void refuse_value(std::size_t parameter, const Value& value) const;
   Specialization& numbered(std::uint64_t number);
 
   EngineState& engine_;

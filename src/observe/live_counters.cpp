@@ -11,8 +11,9 @@ Counters LiveCounters::read() const {
   const std::scoped_lock lock(mutex_);
   Counters counters = rest_;
   for (const auto& shard : shards_) {
-    counters.launches += shard.launches.load(std::memory_order_relaxed);
-    counters.memory_hits += shard.memory_hits.load(std::memory_order_relaxed);
+    const auto both = shard.launches_that_hit.load(std::memory_order_relaxed);
+    counters.launches += both;
+    counters.memory_hits += both + shard.memory_hits.load(std::memory_order_relaxed);
   }
   return counters;
 }

@@ -15,7 +15,7 @@ class LiveCounters {
  public:
   // A hit's counts go to a cache line of the thread's own, so that threads do not slow each other.
   void count_memory_hit() { own_shard().memory_hits.fetch_add(1, std::memory_order_relaxed); }
-  void count_launch() { own_shard().launches.fetch_add(1, std::memory_order_relaxed); }
+  void count_launch_that_hit() { own_shard().launches_that_hit.fetch_add(1, std::memory_order_relaxed); }
 
   /// For misses.
   void add(const Counters& increase);
@@ -24,7 +24,7 @@ class LiveCounters {
 
  private:
   struct alignas(64) Shard {
-    std::atomic<std::uint64_t> launches{0};
+    std::atomic<std::uint64_t> launches_that_hit{0};
     std::atomic<std::uint64_t> memory_hits{0};
   };
   static constexpr unsigned shard_count = 64;

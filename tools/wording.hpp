@@ -16,10 +16,11 @@ namespace oncejit::cli {
 
 std::string format_packed(fmt::string_view pattern, fmt::format_args arguments);
 
-template <class... Arguments>
-std::string format(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
+/// An object, because a call of a function by this name would also find `std::format` through its arguments.
+inline constexpr auto format = []<class... Arguments>(fmt::format_string<const Arguments&...> pattern,
+                                                      const Arguments&... arguments) {
   return format_packed(pattern, fmt::make_format_args(arguments...));
-}
+};
 
 template <class Range>
 std::string joined(const Range& parts, std::string_view separator) {

@@ -30,7 +30,12 @@ struct CompileFixture {
   Engine engine{sandbox.options()};
 };
 
-std::string any_compiler() { return GENERATE("sm_90", "emu32", "gfx942"); }
+std::string any_compiler() {
+  const char* target = GENERATE("sm_90", "emu32", "gfx942");
+  test::require_compiler(
+      Target(target).platform());  // here, because a skip inside a CHECK counts as a failure
+  return target;
+}
 
 /// `file(line)` from NVRTC, `file:line:` from the others.
 auto names_place(const std::string& file, int line, const std::string& target) {

@@ -16,7 +16,7 @@
 #pragma oncejit specialize head_dim: 64 128 256 0  // 0: read it at launch
 #pragma oncejit specialize interleaved: false true
 #pragma oncejit specialize block_size: 256 128 512 tunable
-#pragma oncejit specialize heads_per_group: 2 1 4 tunable
+#pragma oncejit specialize heads_per_group: 1 2 4 tunable
 // clang-format on
 
 using namespace oncejit;
@@ -68,12 +68,18 @@ ONCEJIT_DEVICE char* row_of(const RopeRows& rows, u32 batch, u32 row) {
   return rows.data + batch * rows.batch_stride + row * rows.row_stride;
 }
 
-ONCEJIT_DEVICE Rows rows_of(const RopeArguments& arguments, u32 group_number) {
+ONCEJIT_DEVICE Rows rows_of(const RopeArguments& arguments, u32 group_number, u32 lane) {
   const Quotient group = divide(group_number, arguments.groups);
   const auto [batch, token] = divide(arguments.first_token + group.whole, arguments.seq_len);
   const bool is_k = group.rest >= arguments.operands[0].groups;
   const RopeOperand& operand = arguments.operands[is_k];
   const u32 head = group.rest - (is_k ? arguments.operands[0].groups : 0);
+
+  const char* in = row_of(operand.in, batch, token) + head * operand.in.head_stride;
+  // All up to here overlaps the end of the previous kernel, and so does the start of this one's reading.
+  if (arguments.vectorized) prefetch(in + lane * 32);
+  wait_for_previous_kernel();
+  release_next_kernel();
 
   u32 row = token;
   if (arguments.positions.data != nullptr) {
@@ -84,7 +90,7 @@ ONCEJIT_DEVICE Rows rows_of(const RopeArguments& arguments, u32 group_number) {
   }
   return {operand,
           head,
-          row_of(operand.in, batch, token) + head * operand.in.head_stride,
+          in,
           row_of(operand.out, batch, token) + head * operand.out.head_stride,
           row_of(arguments.cos, batch, row),
           row_of(arguments.sin, batch, row)};
@@ -197,28 +203,17 @@ ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& row
               angle_at(rows.sin + columns.y_sin * arguments.sin.column_stride, arguments.table_type)};
   }
 
-#ifndef GH
-#define GH 2
-#endif
   const char* in = rows.in + columns.x * operand.in.column_stride;
   char* out = rows.out + columns.x * operand.out.column_stride;
-  const i64 y_in = static_cast<int>(columns.y - columns.x) * operand.in.column_stride;
-  const i64 y_out = static_cast<int>(columns.y - columns.x) * operand.out.column_stride;
+  const int to_y = static_cast<int>(columns.y - columns.x);
 #pragma unroll 1
-  for (u32 head = rows.head; head < operand.heads; head += GH * operand.groups) {
-    T x[GH], y[GH];
-#pragma unroll
-    for (int i = 0; i < GH; ++i) {
-      x[i] = *reinterpret_cast<const T*>(in);
-      y[i] = *reinterpret_cast<const T*>(in + y_in);
-      if (head + (i + 1) * operand.groups < operand.heads) in += operand.groups * operand.in.head_stride;
-    }
-#pragma unroll
-    for (int i = 0; i < GH; ++i) {
-      *reinterpret_cast<T*>(out) = columns.rotated ? angles.new_x(x[i], y[i]) : float(x[i]);
-      *reinterpret_cast<T*>(out + y_out) = columns.rotated ? angles.new_y(x[i], y[i]) : float(y[i]);
-      if (head + (i + 1) * operand.groups < operand.heads) out += operand.groups * operand.out.head_stride;
-    }
+  for (u32 head = rows.head; head < operand.heads; head += operand.groups) {
+    const float x = *reinterpret_cast<const T*>(in);
+    const float y = *reinterpret_cast<const T*>(in + to_y * operand.in.column_stride);
+    *reinterpret_cast<T*>(out) = columns.rotated ? angles.new_x(x, y) : x;
+    *reinterpret_cast<T*>(out + to_y * operand.out.column_stride) = columns.rotated ? angles.new_y(x, y) : y;
+    in += operand.groups * operand.in.head_stride;
+    out += operand.groups * operand.out.head_stride;
   }
 }
 
@@ -227,7 +222,7 @@ __global__ void __launch_bounds__(block_size) rope(const __grid_constant__ RopeA
   const u32 thread = blockIdx.x * block_size + threadIdx.x;
   if (thread >= arguments.threads) return;
   const auto [group, lane] = divide(thread, arguments.lanes);
-  const Rows rows = rows_of(arguments, group);
+  const Rows rows = rows_of(arguments, group, lane);
   const u32 pairs = head_dim > 0 ? head_dim / 2 : arguments.pairs;
   if (arguments.vectorized) {
     rotate_vectors<T, heads_per_group, interleaved>(arguments, rows, lane, pairs);

@@ -54,7 +54,7 @@ class ONCEJIT_API Engine {
 
   [[nodiscard]] Buffer allocate(DType dtype, std::size_t count, Device device = {}) const;
   template <std::ranges::contiguous_range Range>
-  requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
+    requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
   [[nodiscard]] Buffer upload(const Range& values, Device device = {}) const {
     Buffer buffer =
         allocate(*detail::dtype_of<std::ranges::range_value_t<Range>>(), std::size(values), device);

@@ -11,9 +11,13 @@
 #define __grid_constant__
 #endif
 
-/// Stops the kernel unless `condition` holds, as a device-side assertion does. `message` is a string literal.
+/// Stops the kernel unless `condition` holds, and the stream then reports a failure. The emulator and a build
+/// with `-G` also print `message`, a string literal. A kernel that can print, as one with `assert` can, takes
+/// 5 ms longer to start for the first time in a context.
 #if defined(ONCEJIT_HIP)
 #define ONCEJIT_REQUIRE(condition, message) ((condition) ? void() : __builtin_trap())
+#elif defined(ONCEJIT_CUDA) && !defined(__CUDACC_DEBUG__)
+#define ONCEJIT_REQUIRE(condition, message) ((condition) ? void() : __trap())
 #else
 #define ONCEJIT_REQUIRE(condition, message) \
   ((condition) ? void() : __assertfail(message, __FILE__, __LINE__, "", 1))
@@ -41,10 +45,18 @@ ONCEJIT_DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
-/// Lets the next kernel, if it is launched with `overlap`, start once every block has called this.
+/// Lets the next kernel, if it is launched with `overlap`, start once every block has called this. Call it
+/// after the wait, so that the next kernel finds all but this one finished.
 ONCEJIT_DEVICE void release_next_kernel() {
 #if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Starts bringing memory into the L2 cache. It reads nothing, so it may come before the wait.
+ONCEJIT_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#if defined(ONCEJIT_CUDA)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
 }
 

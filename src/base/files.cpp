@@ -48,7 +48,7 @@ std::string system_message() { return std::generic_category().message(errno); }
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) try {
   const File file = File::open(path, O_RDONLY);
-  struct stat status {};
+  struct stat status{};
   if (!file || ::fstat(file.descriptor(), &status) != 0) fail(Errc::io, "{}", system_message());
   if (!S_ISREG(status.st_mode)) fail(Errc::io, "it is not a regular file");
   const auto size = static_cast<std::size_t>(status.st_size);

@@ -66,6 +66,10 @@ Build::Product Build::compile(const Record& record) const {
       .main = std::move(files.front()),
       .headers = {std::make_move_iterator(files.begin() + 1), std::make_move_iterator(files.end())},
       .options = options_for(target.platform(), record.request.options)};
+  if (recipe_.origin().kind == Origin::Kind::builtin && target.platform() == Platform::cuda) {
+    std::erase(job.options, minimal_option);
+    job.options.emplace_back(minimal_option);
+  }
   for (const auto& name : declarations.entry_points)
     job.kernels.push_back(instantiation(name, record.request.parameters));
   record_signatures(job, declarations.entry_point_lines);

@@ -13,9 +13,8 @@ namespace oncejit::observe {
 /// The counts of one template's name, as threads raise them.
 class LiveCounters {
  public:
-  // A hit's counts go to a cache line of the thread's own, so that threads do not slow each other.
-  void count_memory_hit() { own_shard().memory_hits.fetch_add(1, std::memory_order_relaxed); }
-  void count_launch_that_hit() { own_shard().launches_that_hit.fetch_add(1, std::memory_order_relaxed); }
+  void count_memory_hit() { count(&Shard::memory_hits); }
+  void count_launch_that_hit() { count(&Shard::launches_that_hit); }
 
   /// For misses.
   void add(const Counters& increase);
@@ -27,16 +26,30 @@ class LiveCounters {
     std::atomic<std::uint64_t> launches_that_hit{0};
     std::atomic<std::uint64_t> memory_hits{0};
   };
-  static constexpr unsigned shard_count = 64;
 
-  Shard& own_shard() {
-    static std::atomic<unsigned> threads_seen{0};
-    thread_local unsigned index = shard_count;
-    if (index == shard_count) index = threads_seen.fetch_add(1, std::memory_order_relaxed) % shard_count;
-    return shards_[index];
+  /// A thread owns a shard until it ends, so it needs no locked instruction. Right after a launch, one would
+  /// wait for the driver's writes to reach the device. Threads beyond the shards share the last one.
+  void count(std::atomic<std::uint64_t> Shard::* which) {
+    const unsigned shard = own_shard();
+    auto& counter = shards_[shard].*which;
+    if (shard == shared_shard) {
+      counter.fetch_add(1, std::memory_order_relaxed);
+    } else {
+      counter.store(counter.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
   }
 
-  std::array<Shard, shard_count> shards_;
+  static unsigned own_shard() {
+    thread_local unsigned shard = no_shard;
+    if (shard == no_shard) claim_shard(shard);
+    return shard;
+  }
+  static void claim_shard(unsigned& shard);
+
+  static constexpr unsigned shared_shard = 64;
+  static constexpr unsigned no_shard = 65;
+
+  std::array<Shard, shared_shard + 1> shards_;
   mutable base::Mutex mutex_;  // guards `rest_`
   Counters rest_;
 };

@@ -178,7 +178,8 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
     chosen.launch({.grid = divide_up(packed.threads, block_size),
                    .block = block_size,
                    .stream = arguments.stream,
-                   .device = device},
+                   .device = device,
+                   .overlap = true},
                   packed);
   }
 }

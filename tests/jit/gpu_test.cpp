@@ -1,4 +1,6 @@
 // What only a real GPU can show.
+#include <numeric>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -51,6 +53,7 @@ TEST_CASE("a miss during capture keeps it valid, and the graph outlives kernel, 
     CALL_CUDA(cuStreamBeginCapture, gpu.stream, mode);
     GpuFixture::new_scale(brief).launch({.block = 2, .stream = gpu.stream}, data, data, 2, 2);
     std::jthread([&] { GpuFixture::new_scale(brief).prepare(); }).join();
+    CHECK(brief.allocate(f32, 1000).data() != nullptr);
     CALL_CUDA(cuStreamEndCapture, gpu.stream, &graph);
     CHECK(brief.counters().compiles == 2);
     CHECK(brief.counters().module_loads == 2);
@@ -104,8 +107,8 @@ __global__ void count_blocks(int* out) {
   if (blockIdx.x == 0) *out *= 10;
 }
 __global__ void add_one(int* out) {
-  oncejit::release_next_kernel();
   oncejit::wait_for_previous_kernel();
+  oncejit::release_next_kernel();
   *out += 1;
 })")
                                   .specialize();
@@ -158,4 +161,40 @@ __global__ void count_wrong(const oncejit::bf16* x, unsigned long long* wrong) {
                 .q_out = q});
   fill.entry("count_wrong").launch({.grid = count / 256, .block = 256}, start, wrong);
   CHECK(wrong.read<std::uint64_t>()[0] == 0);
+}
+
+TEST_CASE("a kernel is loaded again after a device reset", "[gpu]") {
+  GpuFixture gpu;
+  const Kernel scale = GpuFixture::new_scale(gpu.engine);
+  for (int life = 0; life < 2; ++life) {
+    const Buffer data = gpu.engine.upload(std::vector<float>{1});
+    scale.launch({}, data, data, 3, 1);
+    CHECK(data.read<float>()[0] == 3);
+    CALL_CUDA(cuDevicePrimaryCtxReset, 0);  // ends this process's context; the device itself is untouched
+  }
+  CHECK(gpu.engine.counters().compiles == 1);
+  CHECK(gpu.engine.counters().module_loads == 2);
+}
+
+TEST_CASE("ropes that overlap each other still run in order", "[gpu]") {
+  GpuFixture gpu;
+  constexpr std::int64_t seq = 4096;
+  std::vector<float> values(seq * 4 * 64);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const Buffer memory = gpu.engine.upload(values);
+  const Buffer zeros = gpu.engine.upload(std::vector<float>(64, 0));
+  const Buffer ones = gpu.engine.upload(std::vector<float>(64, 1));
+  const ops::Rope rope(gpu.engine);
+  // Quarter turns in place, which walk the memory from opposite ends in turn. Four of them change nothing.
+  for (int turn = 0; turn < 400; ++turn) {
+    const std::int64_t step = turn % 2 == 0 ? 256 : -256;
+    const ops::Tensor q(static_cast<float*>(memory.data()) + (step < 0 ? (seq - 1) * 256 : 0), f32,
+                        {1, 4, seq, 64}, {0, 64, step, 1});
+    rope.forward({.q = q,
+                  .cos = {zeros.data(), f32, {seq, 64}, {0, 1}},
+                  .sin = {ones.data(), f32, {seq, 64}, {0, 1}},
+                  .q_out = q,
+                  .stream = gpu.stream});
+  }
+  CHECK((memory.read<float>() == values));
 }

@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "base/process.hpp"
 #include "support/sandbox.hpp"
 
 using Catch::Matchers::ContainsSubstring;
@@ -179,3 +180,10 @@ TEST_CASE("without a GPU, a launch says so instead of emulating", "[launch]") {
   CHECK_THROWS_WITH(engine.load_source("scale", test::scale_source).specialize({{"T", f32}}).prepare(),
                     ContainsSubstring("no NVIDIA GPU") && ContainsSubstring("ONCEJIT_EMULATE"));
 }
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // they replace the same functions
+TEST_CASE("a hit allocates nothing and takes no lock", "[launch]") {
+  CHECK(base::run({.arguments = {test::build_dir() / "oncejit_hit_cost"}}).output ==
+        "miss allocates locks\nhit\n");
+}
+#endif

@@ -18,3 +18,8 @@ foreach(program rope_step rope_step_fixed)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
   add_dependencies(oncejit_tests ${program})
 endforeach()
+
+foreach(file README.md docs/kernels.md examples/scale.cpp)
+  configure_file(${PROJECT_SOURCE_DIR}/${file} ${folder}/ COPYONLY)
+endforeach()
+add_dependencies(oncejit_tests example_scale)

@@ -197,9 +197,7 @@ TEST_CASE("rope refuses wrong tensors by name, before it compiles or writes", "[
              ContainsSubstring("q_out shares memory with k"));
   CHECK_THAT(refusal([](Arguments& a) { a.q.device = 0, a.sin.device = 1; }),
              ContainsSubstring("sin is on GPU 1, but q is on GPU 0"));
-  CHECK_THAT(refusal([](Arguments& a) {
-               a.q.device = {Platform::cuda, 0};
-             }),
+  CHECK_THAT(refusal([](Arguments& a) { a.q.device = {Platform::cuda, 0}; }),
              ContainsSubstring("runs on the emulator"));
   CHECK(fixture.engine.counters().compiles == 0);
 }

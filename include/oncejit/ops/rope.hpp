@@ -21,7 +21,7 @@ struct RopeArguments {
   Tensor q_out;
   Tensor k_out;
   /// Optional: each token's row of the tables, as `[seq]`, `[1, seq]` or `[batch, seq]` of i32 or i64. One
-  /// outside the tables is a device-side assertion.
+  /// outside the tables stops the kernel, and the stream reports a failure.
   Tensor positions;
   /// Pairs are columns (2i, 2i + 1) rather than (i, i + rotary_dim / 2).
   bool interleaved = false;

@@ -183,6 +183,7 @@ class Nvrtc final : public Compiler {
     for (const auto flag : nvrtc_fixed_flags) {
       if (std::ranges::find(flags, flag) == flags.end()) flags.emplace_back(flag);
     }
+    if (version_ < std::pair(12, 4)) std::erase(flags, minimal_option);
     // NVRTC's own cache would start the driver, and would keep a second copy of every binary.
     if (version_ >= std::pair(12, 9)) flags.emplace_back("--no-cache");
     flags.push_back("--gpu-architecture=" + architecture_for(job.target, arch_specific));

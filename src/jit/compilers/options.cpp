@@ -29,7 +29,7 @@ constexpr std::array<KnownOption, 18> known_options{{
     {"--restrict", "", ""},
     {"--device-as-default-execution-space", "", ""},
     {"--device-int128", "", ""},
-    {"--minimal", "", ""},
+    {minimal_option, "", ""},
     {"--generate-line-info", "", ""},
     {"--device-debug", "", ""},
     {"--diag-suppress=", "", ""},

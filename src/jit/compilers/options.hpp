@@ -12,6 +12,9 @@ namespace oncejit::jit {
 /// Compiles `sm_90` as `sm_90a`, for instructions that only that architecture has.
 inline constexpr std::string_view arch_specific_option = "--arch-specific";
 
+/// Leaves textures and the device runtime out of NVRTC's own header. It saves time and changes no code.
+inline constexpr std::string_view minimal_option = "--minimal";
+
 /// Throws `Errc::invalid_argument` for the first option that is not allowed.
 void check_options(const std::vector<std::string>& options);
 

@@ -19,6 +19,9 @@ class CudaFunction final : public Function {
         context_(context),
         name_(entry.name),
         since_sm_90_(std::stoi(device.target.name().substr(3)) >= 90) {
+    int version = 0;
+    driver.check(driver.cuDriverGetVersion(&version), "read the driver's version");
+    can_overlap_ = since_sm_90_ && version >= 12030;  // an older driver's graphs have no edge for it
     driver.check(driver.cuModuleGetFunction(&function_, module, entry.symbol.c_str()),
                  "find the kernel " + name_);
     int static_bytes = 0;
@@ -58,7 +61,7 @@ class CudaFunction final : public Function {
           narrow(launch.cluster.x), narrow(launch.cluster.y), narrow(launch.cluster.z)};
     }
     if (launch.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
-    if (launch.overlap && since_sm_90_) {
+    if (launch.overlap && can_overlap_) {
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
     }
 
@@ -92,6 +95,7 @@ class CudaFunction final : public Function {
   CUfunction function_ = nullptr;
   std::string name_;
   std::size_t most_dynamic_bytes_ = 0;
+  bool can_overlap_ = false;
   bool since_sm_90_;
 };
 

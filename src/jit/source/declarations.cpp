@@ -93,7 +93,8 @@ class DeclarationParser {
       refuse("unknown declaration '{}'; write kernel, specialize or expect", keyword);
     }
     auto colon = rest.find(':');
-    while (colon != std::string_view::npos && rest.substr(colon, 2) == "::") colon = rest.find(':', colon + 2);
+    while (colon != std::string_view::npos && rest.substr(colon, 2) == "::")
+      colon = rest.find(':', colon + 2);
     const auto subject = base::split(rest.substr(0, colon), " ,");
     const auto values =
         colon == std::string_view::npos ? Tokens() : base::split(rest.substr(colon + 1), " ,");

@@ -48,14 +48,21 @@ if(NOT ONCEJIT_SODIUM_LIBRARY OR NOT ONCEJIT_SODIUM_INCLUDE_DIR)
   message(FATAL_ERROR "oncejit needs libsodium. Install libsodium-dev.")
 endif()
 
-# Only CUDA's headers are needed to build. Both prefixes are places to look for the compilers at run time.
-find_path(ONCEJIT_CUDA_PREFIX include/cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /usr
-          DOC "Where CUDA is installed")
+if(ONCEJIT_BUILD_PYTHON)
+  include(${CMAKE_CURRENT_LIST_DIR}/python.cmake)
+endif()
+
+# Only CUDA's headers are needed to build. Both prefixes are places to look for the compilers at run time, so a
+# Python build's temporary folder gives headers but no prefix.
+if(NOT ONCEJIT_CUDA_INCLUDE_DIR)
+  find_path(ONCEJIT_CUDA_PREFIX include/cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /usr
+            DOC "Where CUDA is installed")
+  set(ONCEJIT_CUDA_INCLUDE_DIR ${ONCEJIT_CUDA_PREFIX}/include)
+endif()
 foreach(header cuda.h nvrtc.h nvtx3/nvToolsExt.h)
-  if(NOT EXISTS ${ONCEJIT_CUDA_PREFIX}/include/${header})
+  if(NOT EXISTS ${ONCEJIT_CUDA_INCLUDE_DIR}/${header})
     message(FATAL_ERROR "oncejit needs CUDA's ${header}. Set ONCEJIT_CUDA_PREFIX to a CUDA toolkit, 12.0 or later, "
                         "or run ./dev build, which unpacks NVIDIA's wheels.")
   endif()
 endforeach()
-set(ONCEJIT_CUDA_INCLUDE_DIR ${ONCEJIT_CUDA_PREFIX}/include)
 set(ONCEJIT_ROCM_PREFIX "" CACHE PATH "Where ROCm is, or will be, installed")

@@ -136,6 +136,28 @@ need_benchmark() {
   settings+=(ONCEJIT_BUILD_BENCH=ON)
 }
 
+# make_venv PYTHON FOLDER. uv installs PyTorch in a fraction of pip's time.
+make_venv() {
+  "$1" -m venv "$2" && "$2/bin/pip" install --quiet uv &&
+    "$2/bin/uv" pip install --quiet --python "$2" --requirements scripts/python-requirements.txt
+}
+
+# Sets `venv`. Python 3.12 is preferred: an extension built for it serves every later one too.
+need_python() {
+  local name base=python3
+  name=venv-$(sha256sum scripts/python-requirements.txt | cut -c 1-8)
+  venv=$deps/$name
+  settings+=(ONCEJIT_BUILD_PYTHON=ON "Python_EXECUTABLE=$venv/bin/python")
+  [[ ! -e $venv/.complete ]] || return 0
+  if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && conda_client >/dev/null &&
+    once python-3.12 from_conda python=3.12; then
+    base=$deps/python-3.12/bin/python
+  elif ! have python3 || [[ $(command -v python3) == /usr/bin/python3 ]]; then
+    need_packages python3-dev python3-venv
+  fi
+  once "$name" make_venv "$base" || die "cannot make the Python environment, which needs Python 3.10 or later."
+}
+
 need_rocm() {
   [[ $rocm_prefix != "$deps"/* || -e $rocm_prefix/.complete ]] && return
   { conda_client >/dev/null && once rocm-6.3.3 from_conda hip-runtime-amd=6.3.3; } ||

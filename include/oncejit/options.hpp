@@ -42,6 +42,10 @@ struct ONCEJIT_API Options {
   std::function<void(LogLevel, std::string_view)> log_sink;
   /// Called on the thread where the event happened. It must not wait for the kernel that the event is about.
   std::function<void(const Event&)> on_event;
+  /// Given the slow part of a launch or of `prepare`: getting and loading a binary, or running on the
+  /// emulator. It must call `work` once, on the same thread, and let its exception through. An interpreter
+  /// lets go of its lock here. It is kept, and used, after the engine's end.
+  std::function<void(const std::function<void()>& work)> run_blocking;
 
   /// These options with every optional field set. A malformed variable is an error that names it.
   [[nodiscard]] Options resolved() const;

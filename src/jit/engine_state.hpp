@@ -47,6 +47,12 @@ class EngineState {
     return runtime().context(device.index, stream);
   }
 
+  [[nodiscard]] bool emulated() const { return platform_ == Platform::host; }
+  /// Runs slow work that the caller waits for. Never call it inside a `NoFork`.
+  void run_blocking(const std::function<void()>& work) const {
+    options_.run_blocking ? options_.run_blocking(work) : work();
+  }
+
   [[nodiscard]] CountersByTemplate counters() const;
   /// Adds what has been counted since the last call to the cache folder's totals.
   void save_counters();
@@ -57,7 +63,7 @@ class EngineState {
   [[noreturn]] void refuse_platform(Platform wanted) const;
   CountersByTemplate take_unsaved_counters();
 
-  Options options_;  // without the callbacks, which `reporter_` holds
+  Options options_;  // without the callbacks that `reporter_` holds
   observe::Reporter reporter_;
   cache::DiskStore disk_;
   base::Background background_;

@@ -9,9 +9,13 @@ namespace oncejit {
 namespace {
 
 const jit::Module& fetch_and_load(jit::Specialization& specialization, jit::Context& context) {
-  const Fetched fetched =
-      specialization.owner().engine().fetcher().fetch(specialization, context.info().target);
-  return specialization.load(context, *fetched.binary);
+  jit::EngineState& engine = specialization.owner().engine();
+  const jit::Module* module = nullptr;
+  engine.run_blocking([&] {
+    const Fetched fetched = engine.fetcher().fetch(specialization, context.info().target);
+    module = &specialization.load(context, *fetched.binary);
+  });
+  return *module;
 }
 
 bool within(const Dim3& size, std::int64_t least, const Dim3& most) {
@@ -51,7 +55,8 @@ void Kernel::launch_with(const Launch& launch, std::span<const Argument> argumen
   check_sizes(launch, entry.name);
   jit::PackedArguments packed(entry, arguments);
   if (launch.grid.x == 0 || launch.grid.y == 0 || launch.grid.z == 0) return;
-  module.functions[entry_]->launch(launch, packed.pointers());
+  const auto run = [&] { module.functions[entry_]->launch(launch, packed.pointers()); };
+  owner.engine().emulated() ? owner.engine().run_blocking(run) : run();
   hit != nullptr ? owner.counters().count_launch_that_hit() : owner.counters().add({.launches = 1});
 } catch (const jit::DriverShutDown&) {
   // The process is exiting under this thread. An exception would turn its exit status into a crash.

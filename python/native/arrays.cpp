@@ -1,0 +1,137 @@
+#include "arrays.hpp"
+
+#include <bit>
+
+#include "producers.hpp"
+
+namespace oncejit::python {
+namespace {
+
+/// Linux maps nothing below this. A view of a tensor without storage has its offset for an address.
+constexpr std::uintptr_t lowest_address = 65536;
+
+[[noreturn]] void refuse_array(nb::handle array, const std::string& problem) {
+  refuse("this " + type_name_of(array) + " " + problem);
+}
+
+/// PyTorch's messages go on with a C++ stack trace.
+[[noreturn]] void refuse_export(nb::handle array, const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw error;
+  const std::string cause = nb::str(error.value()).c_str();
+  refuse_array(array,
+               "is not a plain strided array in memory (" + cause.substr(0, cause.find('\n')) +
+                   "); give a dense one with real data, not a sparse, nested, quantized or meta one, or "
+                   "one inside vmap");
+}
+
+DType element_type(nb::handle array, DLDataType type) {
+  if (type.lanes == 1 && type.bits >= 8 && type.bits <= 64 && std::has_single_bit(type.bits)) {
+    const int width = std::countr_zero(type.bits) - 3;
+    if (type.code == kDLBfloat && type.bits == 16) return bf16;
+    if (type.code == kDLFloat && width > 0) return std::array{f16, f32, f64}[width - 1];
+    if (type.code == kDLInt) return std::array{i8, i16, i32, i64}[width];
+    if (type.code == kDLUInt) return std::array{u8, u16, u32, u64}[width];
+    if (type.code == kDLBool && type.bits == 8) return DType::boolean;
+  }
+  refuse_array(array, std::string("has the dtype ") +
+                          nb::str(nb::getattr(array, "dtype", nb::none())).c_str() +
+                          ", which oncejit lacks; convert it, or view it as a real or integer type");
+}
+
+Device place_of(nb::handle array, DLDevice device) {
+  switch (device.device_type) {
+    case kDLCUDA:
+    case kDLCUDAManaged: return {Platform::cuda, device.device_id};
+    case kDLROCM: return {Platform::hip, device.device_id};
+    case kDLCPU:
+    case kDLCUDAHost:
+    case kDLROCMHost: return {Platform::host, 0};
+    default: refuse_array(array, "is not on a CUDA or ROCm device or the CPU; move it to one");
+  }
+}
+
+ops::Tensor view_of(nb::handle array, const DLTensor& given) {
+  if (std::cmp_greater(given.ndim, ops::Tensor::max_rank)) {
+    refuse_array(array, "has " + std::to_string(given.ndim) + " dimensions, and the limit is " +
+                            std::to_string(ops::Tensor::max_rank) + "; merge some");
+  }
+  ops::Tensor tensor;
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(given.data) + given.byte_offset;
+  tensor.data = reinterpret_cast<void*>(address);
+  tensor.dtype = element_type(array, given.dtype);
+  tensor.device = place_of(array, given.device);
+  tensor.rank = given.ndim;
+  std::int64_t count = 1;
+  for (int i = given.ndim - 1; i >= 0; --i) {
+    tensor.shape[i] = given.shape[i];
+    tensor.strides[i] = given.strides != nullptr ? given.strides[i] : count;
+    count *= given.shape[i];
+  }
+  if (address < lowest_address && count != 0)
+    refuse_array(array,
+                 "has no memory: it is a placeholder, or its storage was freed; give one with real data");
+  return tensor;
+}
+
+/// The capsule is left unconsumed, so its own destructor gives the export back.
+ops::Tensor view_in_capsule(nb::handle array, nb::handle capsule, bool& read_only) {
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    return view_of(array,
+                   static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->dl_tensor);
+  }
+  const auto* managed =
+      static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+  if (managed == nullptr) throw nb::python_error();
+  if (managed->version.major != DLPACK_MAJOR_VERSION) refuse_array(array, "does not speak DLPack 1");
+  if ((managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
+    refuse_array(array, "gives only a copy of its memory; convert it to a plain array first");
+  read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  return view_of(array, managed->dl_tensor);
+}
+
+}  // namespace
+
+bool is_array(nb::handle object) { return producer_of(object).kind != Producer::Kind::none; }
+
+ops::Tensor tensor_from(nb::handle array) {
+  bool read_only = false;
+  return tensor_from(array, read_only);
+}
+
+ops::Tensor tensor_from(nb::handle array, bool& read_only) try {
+  read_only = false;
+  if (array.is_none()) return {};
+  const Producer& producer = producer_of(array);
+  if (producer.kind == Producer::Kind::none)
+    refuse_array(array, "is not an array; give a PyTorch, CuPy or NumPy one, or another that has __dlpack__");
+  if (producer.kind == Producer::Kind::torch_wrapper) {
+    refuse_array(array,
+                 "is a tensor subclass without plain memory of its own; give the tensor that it wraps, "
+                 "such as a DTensor's to_local()");
+  }
+  if (producer.kind == Producer::Kind::torch && producer.is_negated(array).is(Py_True))
+    refuse_array(array,
+                 "is a lazily negated view, whose memory has the other sign; call resolve_neg() on it");
+
+  if (producer.exchange == nullptr) return view_in_capsule(array, producer.to_capsule(array), read_only);
+  DLTensor given;
+  if (producer.exchange->dltensor_from_py_object_no_sync(array.ptr(), &given) != 0) throw nb::python_error();
+  return view_of(array, given);
+} catch (const nb::python_error& error) {
+  refuse_export(array, error);
+}
+
+Stream current_stream(nb::handle array, const Device& device) {
+  if (device.platform == Platform::host) return nullptr;
+  const Producer& producer = producer_of(array);
+  Stream stream = nullptr;
+  if (producer.exchange != nullptr) {
+    const DLDeviceType type = device.platform == Platform::hip ? kDLROCM : kDLCUDA;
+    if (producer.exchange->current_work_stream(type, device.index, &stream) != 0) throw nb::python_error();
+  } else if (producer.stream_of.is_valid()) {
+    stream = reinterpret_cast<Stream>(nb::cast<std::uintptr_t>(producer.stream_of(device.index)));
+  }
+  return stream;
+}
+
+}  // namespace oncejit::python

@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+import oncejit
+
+NO_GPU = "needs an NVIDIA GPU"
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory, request):
+    """One cache for the session, which pytest-xdist's workers share."""
+    folder = tmp_path_factory.getbasetemp()
+    return (folder.parent if hasattr(request.config, "workerinput") else folder) / "cache"
+
+
+def configured(device, cache_dir):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip(NO_GPU)
+    oncejit.configure(cache_dir=cache_dir, emulate=32 if device == "cpu" else 0)
+    return device
+
+
+@pytest.fixture
+def device(cache_dir):
+    """The GPU where there is one, else the CPU with the emulator. The default engine is a new one for it."""
+    return configured("cuda" if torch.cuda.is_available() else "cpu", cache_dir)
+
+
+@pytest.fixture
+def cpu(cache_dir):
+    """`device`, but always the emulator."""
+    return configured("cpu", cache_dir)
+
+
+@pytest.fixture
+def cuda(cache_dir):
+    """`device`, but always the GPU: the test skips without one."""
+    return configured("cuda", cache_dir)

@@ -98,7 +98,7 @@ void EngineState::close() {
   fetcher_.clear();
 }
 
-LoadedTemplate& EngineState::add(Recipe recipe) {
+LoadedTemplate& EngineState::add(Recipe&& recipe) {
   cache::Hasher identity;
   identity.add(recipe.name()).add(recipe.origin().path.native()).add(recipe.sources().hash());
   identity.add(recipe.options().compiler_options.size());

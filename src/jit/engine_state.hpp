@@ -34,7 +34,7 @@ class EngineState {
   base::Background& background() { return background_; }
 
   /// Loading the same files again gives the same template.
-  LoadedTemplate& add(Recipe recipe);
+  LoadedTemplate& add(Recipe&& recipe);
 
   /// The emulator where it was asked for, else the GPU's driver. Throws `Errc::unavailable` where there is
   /// none.

@@ -1,5 +1,6 @@
 // What only a real GPU can show.
 #include <numeric>
+#include <thread>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

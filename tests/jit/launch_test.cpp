@@ -1,4 +1,6 @@
 #include <barrier>
+#include <cmath>
+#include <thread>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_adapters.hpp>

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <random>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -77,12 +80,14 @@ TEST_CASE("names of shapes are told from names of tiles and model constants", "[
         "sl",      "num_tokens",     "n_tokens",   "token_count", "batch_size", "BATCH",
         "bs",      "num_heads",      "n_kv_heads", "n_qh",        "num_pages",  "stride_q",
         "kv_len",  "context_length", "n_rows",     "numel",       "alignment",  "length"}) {
-    CHECK((jit::names_a_shape(name) ? "" : std::string(name)) == "");
+    INFO(name);
+    CHECK(jit::names_a_shape(name));
   }
   for (const char* name :
        {"head_dim", "HEAD_DIM", "block_size", "BLOCK_M", "heads_per_group", "tokens_per_block", "page_size",
         "T", "hidden_size", "num_warps", "num_stages", "tile_rows", "is_causal", "batch_first", "width"}) {
-    CHECK((jit::names_a_shape(name) ? std::string(name) : "") == "");
+    INFO(name);
+    CHECK_FALSE(jit::names_a_shape(name));
   }
 }
 

@@ -23,7 +23,7 @@ struct RopeFixture {
     INFO(engine.device().target.name() << ": " << given.text());
     const RopeRun run(engine, given, random);
     run.run(rope);
-    CHECK(run.faults() == "");
+    CHECK_THAT(run.faults(), Catch::Matchers::Equals(""));
   }
 
   template <class T>
@@ -81,7 +81,7 @@ TEST_CASE("every tuning gives the same bits, whether or not the group divides th
     RopeFixture fixture(backend, tuning);
     const RopeRun run(fixture.engine, {.q_heads = 7, .k_heads = 3}, fixture.random);
     run.run(fixture.rope);
-    CHECK(run.faults() == "");
+    CHECK_THAT(run.faults(), Catch::Matchers::Equals(""));
     results.push_back(run.results());
   }
   CHECK(results[0] == results[1]);
@@ -144,7 +144,7 @@ TEST_CASE("rope leaves k out when there is none", "[rope]") {
                                                                   .q_out = run.arguments.q_out});
   run.run(fixture.rope);
   run.arguments = with_k;
-  CHECK(run.faults() == "");
+  CHECK_THAT(run.faults(), Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("a position outside the tables is an assertion, not a stray read", "[rope]") {

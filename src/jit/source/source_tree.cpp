@@ -215,7 +215,9 @@ std::string SourceTree::rewritten(const IncludeSite& site) const {
   }
 
   std::string rest = directive.rest;
-  for (auto reference = site.references.rbegin(); reference != site.references.rend(); ++reference) {
+  // From the right, so that each replacement leaves the earlier places as they are.
+  for (std::size_t i = site.references.size(); i-- > 0;) {
+    const Reference* const reference = &site.references[i];
     const std::string name = reference->unit ? flat_name(*reference->unit) : "oncejit-absent-header";
     rest.replace(reference->begin, reference->name.size() + 2, '"' + name + '"');
   }

@@ -54,4 +54,5 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate_error);
   end_callbacks_at_exit();
   bind_engine(module);
+  bind_operations(module);
 }

@@ -1,0 +1,90 @@
+"""Ties a native operation to PyTorch, by the cheapest way that is right for each call.
+
+A registered operation serves every tracer, but costs several launches' time in eager mode. So plain eager calls
+go round the dispatcher: through a bare autograd Function, or straight to the kernel where no gradient is wanted.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from oncejit._errors import InvalidArgumentError
+
+_library = torch.library.Library("oncejit", "DEF")  # type: ignore[no-untyped-call]
+_PLAIN = frozenset((Tensor, torch.nn.Parameter))
+_NO_TENSOR = frozenset((type(None), bool, int, float, str))
+
+Save = Callable[[Any, tuple[Any, ...], Any], None]
+
+
+def autograd_function(name: str, run: Callable[..., Any], save: Save, backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives `run` with a gradient. It must not be called under a functorch transform."""
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = run(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"oncejit_{name}", (torch.autograd.Function,), members)
+    # Function.apply is a Python wrapper for functorch, and costs as much as the launch.
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
+def is_traced(*inputs: Any) -> bool:
+    """Whether something other than autograd wants to see the call: a compiler, a mode or a tensor subclass."""
+    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
+        return True
+    for each in inputs:
+        kind = type(each)
+        if kind not in _PLAIN and kind not in _NO_TENSOR and isinstance(each, Tensor):
+            return True
+    return False
+
+
+def define(
+    schema: str,
+    allocate: Callable[..., Any],
+    run: Callable[..., Any],
+    save: Save | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Registers `torch.ops.oncejit.NAME`, and gives the function to call it by, with positional arguments.
+
+    `allocate` makes the outputs and `run` makes and fills them. `save` and `backward` are as for
+    `torch.library.register_autograd`; without them, a derivative is an error.
+    """
+    name = schema.partition("(")[0]
+
+    def refuse_derivative(ctx: Any, *gradients: Tensor) -> None:
+        raise NotImplementedError(f"oncejit's {name} has no derivative, so a second one needs PyTorch's own operation")
+
+    save = save or (lambda ctx, inputs, output: None)
+    backward = backward or refuse_derivative
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"oncejit::{name}", allocate, lib=_library)
+    torch.library.register_autograd(f"oncejit::{name}", backward, setup_context=save, lib=_library)
+    registered = getattr(torch.ops.oncejit, name).default
+    with_gradient = autograd_function(name, run, save, backward)
+
+    def call(*inputs: Any) -> Any:
+        if is_dynamo_compiling():
+            return registered(*inputs)
+        if forward_ad._current_level >= 0:  # both other ways would drop the tangents
+            raise InvalidArgumentError(f"{name}: forward-mode derivatives are not supported; use reverse mode")
+        if is_traced(*inputs):
+            return registered(*inputs)
+        if torch.is_grad_enabled():
+            for each in inputs:
+                if type(each) in _PLAIN and each.requires_grad:
+                    return with_gradient(*inputs)
+        return run(*inputs)
+
+    return call

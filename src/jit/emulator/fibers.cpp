@@ -1,5 +1,7 @@
 #include "jit/emulator/fibers.hpp"
 
+#include <unistd.h>
+
 #include <boost/context/detail/fcontext.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 
@@ -20,6 +22,13 @@ namespace contexts = boost::context::detail;
 
 // CUDA gives a thread at most 512 KiB. The rest is for the C library's printf.
 constexpr std::size_t fiber_stack_bytes = std::size_t{512 + 64} * 1024;
+
+/// Debian compiles Boost's own for programs, with thread-local variables that can keep a library from
+/// loading.
+struct StackTraits : boost::context::stack_traits {
+  static std::size_t page_size() { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
+};
+using GuardedStack = boost::context::basic_protected_fixedsize_stack<StackTraits>;
 
 contexts::fcontext_t scheduler_context = nullptr;
 
@@ -47,8 +56,7 @@ ONCEJIT_ON_FIBER void run_unstarted_threads(contexts::transfer_t from) {
 
 Fiber Fibers::start(Threads& threads) {
   if (free_stacks_.empty()) {
-    auto* top =
-        static_cast<std::byte*>(boost::context::protected_fixedsize_stack(fiber_stack_bytes).allocate().sp);
+    auto* top = static_cast<std::byte*>(GuardedStack(fiber_stack_bytes).allocate().sp);
     // Tops at one offset in their pages would all compete for the same few cache sets.
     stacks_.push_back(top - (stacks_.size() * 320 % 4096));
     free_stacks_.push_back(stacks_.back());

@@ -2,6 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(oncejit_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN oncejit ${sources})
 target_include_directories(oncejit_python SYSTEM PRIVATE ${ONCEJIT_DLPACK_INCLUDE_DIR})
 target_link_libraries(oncejit_python PRIVATE oncejit::oncejit)
+set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS ONCEJIT_VERSION="${PROJECT_VERSION}")
 add_dependencies(oncejit_python oncejit_cli)
 get_target_property(nanobind_library oncejit_python LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
@@ -21,7 +22,7 @@ include(GNUInstallDirs)
 set_target_properties(oncejit_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                                                 INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 add_custom_command(TARGET oncejit_python POST_BUILD BYPRODUCTS ${package}/_native.pyi
-  COMMAND Python::Interpreter ${NB_DIR}/stubgen.py --quiet --import ${CMAKE_CURRENT_BINARY_DIR}
+  COMMAND Python::Interpreter ${NB_DIR}/stubgen.py --quiet --include-private --import ${CMAKE_CURRENT_BINARY_DIR}
           --module oncejit._native --output-file ${package}/_native.pyi)
 
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)

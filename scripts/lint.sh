@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 
-# Sorts the files named, or else all of the project's, into `formatted`, `compiled` and `scripts`.
+# Sorts the files named, or else all of the project's, into `formatted`, `compiled`, `scripts` and `python`.
 sort_files() {
   local file files=("$@")
-  formatted=() compiled=() scripts=()
+  formatted=() compiled=() scripts=() python=()
   if ((!$#)); then
     mapfile -d '' files < <(find . \( -path './build*' -o -path './.[!c]*' -o -path ./shared -o -path ./tests/fuzz/corpus \) \
       -prune -o -type f -printf '%P\0')
@@ -13,6 +13,7 @@ sort_files() {
     case $file in
       *.cpp) formatted+=("$file") compiled+=("$file") ;;
       *.hpp | *.h | *.cu | *.cuh) formatted+=("$file") ;;
+      *.py) python+=("$file") ;;
       scripts/*.sh) ((!$#)) || scripts+=(dev) ;; # checked as part of ./dev, which sources them
       dev | .ci/run | *.sh) scripts+=("$file") ;;
     esac
@@ -23,6 +24,10 @@ dev_format() {
   sort_files "$@"
   need_llvm "clang-format-$llvm_major"
   ((!${#formatted[@]})) || "$llvm_bin/clang-format" -i "${formatted[@]}"
+  ((${#python[@]})) || return 0
+  need_python
+  "$venv/bin/ruff" check --quiet --fix-only --select I "${python[@]}"
+  "$venv/bin/ruff" format --quiet "${python[@]}"
 }
 
 dev_lint() {
@@ -32,7 +37,15 @@ dev_lint() {
   need_packages shellcheck=shellcheck
   ((!${#scripts[@]})) || shellcheck --external-sources --check-sourced "${scripts[@]}" || status=1
   ((!${#formatted[@]})) || "$llvm_bin/clang-format" --dry-run --Werror "${formatted[@]}" || status=1
+  if ((${#python[@]})); then
+    need_python
+    "$venv/bin/ruff" check --quiet "${python[@]}" || status=1
+    "$venv/bin/ruff" format --quiet --check "${python[@]}" || status=1
+    # The package as built, since the extension's stubs are generated.
+    [[ " ${python[*]}" != *" python/"* ]] || dev_python -m mypy --no-error-summary --package oncejit || status=1
+  fi
   if ((${#compiled[@]})); then
+    [[ " ${compiled[*]}" != *" python/"* ]] || need_python
     need_catch2
     need_benchmark
     preset=lint
@@ -40,6 +53,6 @@ dev_lint() {
     printf '%s\0' "${compiled[@]}" |
       xargs -0 -n 1 -P "$jobs" "$llvm_bin/clang-tidy" --quiet -p "$build_dir" || status=1
   fi
-  ((status == 0)) || die "lint failed. ./dev format fixes what clang-format reports."
-  say "lint passed: ${#formatted[@]} C++ files and ${#scripts[@]} scripts"
+  ((status == 0)) || die "lint failed. ./dev format fixes what clang-format and ruff format report."
+  say "lint passed: ${#formatted[@]} C++ files, ${#python[@]} Python files and ${#scripts[@]} scripts"
 }

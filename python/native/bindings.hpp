@@ -12,8 +12,12 @@ namespace oncejit::python {
 
 namespace nb = nanobind;
 
+void bind_records(nb::module_& module);
+void bind_kernels(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_deployment(nb::module_& module);
+void bind_testing(nb::module_& module);
 
 /// The instance of `oncejit.Error` that Python is given for it.
 nb::object to_exception(const Error& error);

@@ -28,6 +28,8 @@ Producer study(nb::handle type) {
   Producer producer{.exchange = exchange_api_of(type)};
   if (producer.exchange == nullptr && !nb::hasattr(type, "__dlpack__")) return producer;
 
+  if (derives_from(type, imported("numpy", "generic"))) return {};  // a scalar, though it may offer DLPack
+
   const nb::module_ adapters = nb::module_::import_("oncejit._dlpack");
   if (const nb::object tensor = imported("torch", "Tensor"); derives_from(type, tensor)) {
     // A subclass that takes over dispatch has no memory, or gives its memory another meaning.

@@ -1,13 +1,65 @@
 """Compiles GPU kernel templates once, for every shape."""
 
-from typing import Any
+from oncejit import testing
+from oncejit._default import configure, counters, default_engine, freeze, load, load_source, warm
+from oncejit._engine import Engine
+from oncejit._errors import (
+    CompileError,
+    DamagedError,
+    DeviceError,
+    Error,
+    FileError,
+    FrozenError,
+    InvalidArgumentError,
+    StormError,
+    TemplateError,
+    UnavailableError,
+)
+from oncejit._native import (
+    Binary,
+    Counters,
+    DeviceInfo,
+    Event,
+    Kernel,
+    Manifest,
+    Parameter,
+    Template,
+    Warming,
+    WarmItem,
+    WarmReport,
+    __version__,
+)
 
-from oncejit import _native
-from oncejit._errors import Error, InvalidArgumentError
-from oncejit._native import Engine, default_engine
-
-__all__ = ["Engine", "Error", "InvalidArgumentError", "configure", "default_engine"]
-
-
-def configure(**options: Any) -> None:
-    _native.set_default_engine(Engine(**options))
+__all__ = [
+    "Binary",
+    "CompileError",
+    "Counters",
+    "DamagedError",
+    "DeviceError",
+    "DeviceInfo",
+    "Engine",
+    "Error",
+    "Event",
+    "FileError",
+    "FrozenError",
+    "InvalidArgumentError",
+    "Kernel",
+    "Manifest",
+    "Parameter",
+    "StormError",
+    "Template",
+    "TemplateError",
+    "UnavailableError",
+    "WarmItem",
+    "WarmReport",
+    "Warming",
+    "__version__",
+    "configure",
+    "counters",
+    "default_engine",
+    "freeze",
+    "load",
+    "load_source",
+    "testing",
+    "warm",
+]

@@ -1,3 +1,9 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -36,3 +42,24 @@ def cpu(cache_dir):
 def cuda(cache_dir):
     """`device`, but always the GPU: the test skips without one."""
     return configured("cuda", cache_dir)
+
+
+@pytest.fixture
+def run_python(tmp_path, cache_dir):
+    """Runs a script in a new process on the emulator, and requires that it ends well."""
+
+    def run(script, **variables):
+        variables = {"ONCEJIT_EMULATE": "32", "ONCEJIT_CACHE_DIR": str(cache_dir), **variables}
+        variables["PYTHONPATH"] = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env=os.environ | variables,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,104 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from sample_kernels import SCALE
+
+import oncejit
+from oncejit._nvrtc import installed_nvrtc
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_manuals_code_runs(device, run_python):
+    blocks = re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
+    )
+    assert len(blocks) >= 4
+    run_python("\n".join(blocks), ONCEJIT_EMULATE="32" if device == "cpu" else "0")
+
+
+@pytest.mark.parametrize(
+    ("version", "wanted"),
+    [
+        ("cuda: Optional[str] = '13.0'", "cu13/lib/libnvrtc.so.13"),
+        ("cuda = '12.8'", "cuda_nvrtc/lib/libnvrtc.so.12"),
+        ("cuda = '11.8'", None),
+        ("cuda: Optional[str] = None", "cu13/lib/libnvrtc.so.13"),
+    ],
+)
+def test_nvrtc_is_of_pytorchs_cuda(tmp_path, monkeypatch, version, wanted):
+    for name in (
+        "torch/__init__.py",
+        "nvidia/cu13/lib/libnvrtc.so.13",
+        "nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    (tmp_path / "torch/version.py").write_text(f"__version__ = '2.8.0'\n{version}\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        for module in ("torch", "nvidia"):
+            patch.delitem(sys.modules, module, raising=False)
+        patch.delenv("ONCEJIT_NVRTC", raising=False)
+        assert installed_nvrtc() == (wanted and tmp_path / "nvidia" / wanted)
+        patch.setenv("ONCEJIT_NVRTC", "/chosen/libnvrtc.so")
+        assert installed_nvrtc() is None
+
+
+def test_the_installed_package_stands_alone(tmp_path):
+    """ONCEJIT_WHEEL is anything that pip installs. The new environment has only pytest and the NVRTC wheel."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PYTHON", "ONCEJIT", "PYTEST"))
+    }
+    environment["ONCEJIT_CACHE_DIR"] = str(tmp_path / "cache")
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    python = tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        os.environ["ONCEJIT_WHEEL"],
+    )
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+        for top in {file.parts[0] for file in distribution(name).files} - {"..", "__pycache__"}:
+            (site / top).symlink_to(distribution(name).locate_file(top))
+    (site / "nvidia").symlink_to(
+        next(folder for folder in installed_nvrtc().parents if folder.name == "nvidia")
+    )
+    assert all((site / "oncejit" / name).exists() for name in ("py.typed", "_native.pyi"))
+
+    (tmp_path / "scale.cu").write_text(SCALE)
+    compile_scale = ("compile", "scale.cu", "--target", "sm_90", "--set", "T=f16", "--json")
+    first = json.loads(run(python.with_name("oncejit"), *compile_scale))
+    second = json.loads(run(python, "-m", "oncejit", *compile_scale))
+    assert (first["outcome"], second["outcome"]) == ("compiled", "disk")
+    (tmp_path / "test_user.py").write_text(f"""
+import oncejit
+def test_user(compile_count):
+    assert oncejit.load("scale.cu").specialize(T="f16").compile("sm_90").key == {first["key"]!r}
+    assert (compile_count.compiles, compile_count.specializations) == (0, 1)
+    oncejit.load("scale.cu").specialize(T="f32").compile("sm_90")
+    loaded = [line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "liboncejit" in line or "libnvrtc" in line]
+    assert all("site-packages" in file or "dist-packages" in file for file in loaded) and "libnvrtc" in str(loaded)
+""")
+    assert "1 passed" in run(python, "-m", "pytest", "test_user.py")
+    assert (site / f"oncejit-{oncejit.__version__}.dist-info").exists()

@@ -1,9 +1,6 @@
 #include "jit/engine_state.hpp"
 
 #include <pthread.h>
-#include <unistd.h>
-
-#include <cstdlib>
 
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
@@ -20,40 +17,10 @@ std::vector<EngineState*> all_engines() {
   return engines != nullptr ? *engines : std::vector<EngineState*>();
 }
 
-/// A compiler's own static objects are destroyed at exit, so no compile may be running then.
-void finish_before_exit() {
-  for (auto* engine : all_engines()) {
-    engine->background().stop();
-    engine->save_counters();
-    engine->recorder().save();
-  }
-  close_exit_gate();
-}
-
-/// `exit` destroys the calling thread's objects before any static one, while a handler given to `atexit` runs
-/// after the destructors of libraries that were loaded later.
-struct MainThreadExit {
-  MainThreadExit() = default;
-  MainThreadExit(const MainThreadExit&) = delete;
-  MainThreadExit& operator=(const MainThreadExit&) = delete;
-  ~MainThreadExit() {
-    if (::gettid() == ::getpid()) finish_before_exit();
-  }
-};
-
-[[maybe_unused]] const int exit_handlers = [] {
-  thread_local const MainThreadExit on_exit;
-  return 0;
-}();
-
 }  // namespace
 
-void renew_exit_handler() {
-  const base::NoFork no_fork;  // `atexit` takes a lock
-  (void)std::atexit([] {
-    static std::atomic<bool> finished{false};
-    if (!finished.exchange(true)) finish_before_exit();
-  });
+void EngineState::wind_down_all() {
+  for (auto* engine : all_engines()) engine->wind_down();
 }
 
 EngineState& EngineState::create(const Options& options) {
@@ -62,13 +29,13 @@ EngineState& EngineState::create(const Options& options) {
     const std::scoped_lock lock(engines_mutex);
     if (engines == nullptr) {
       engines = new std::vector<EngineState*>;
-      (void)std::atexit(finish_before_exit);  // for an exit from another thread
       ::pthread_atfork(nullptr, nullptr, [] {
         for (auto* inherited : all_engines()) inherited->take_unsaved_counters();  // the parent saves those
       });
     }
     engines->push_back(engine);
   }
+  arm_exit_gate();
   if (!options.cache_dir && engine->options().cache_dir == "") {
     engine->reporter().log(LogLevel::warn,
                            "HOME is not set, so there is no disk cache; set ONCEJIT_CACHE_DIR");
@@ -90,10 +57,14 @@ EngineState::EngineState(const Options& options)
   options_.on_event = nullptr;
 }
 
-void EngineState::close() {
+void EngineState::wind_down() {
   background_.stop();
   save_counters();
   recorder_.save();
+}
+
+void EngineState::close() {
+  wind_down();
   reporter_.detach();
   fetcher_.clear();
 }

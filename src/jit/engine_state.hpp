@@ -25,6 +25,8 @@ class EngineState {
 
   /// Ends background work, saves the counters and lets go of callbacks and binaries. Kernels keep working.
   void close();
+  /// Ends every engine's background work, and saves its counters and its record.
+  static void wind_down_all();
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const observe::Reporter& reporter() const { return reporter_; }
@@ -59,6 +61,7 @@ class EngineState {
 
  private:
   explicit EngineState(const Options& options);
+  void wind_down();
   Runtime& open_runtime();
   [[noreturn]] void refuse_platform(Platform wanted) const;
   CountersByTemplate take_unsaved_counters();
@@ -78,10 +81,5 @@ class EngineState {
   std::map<std::string, observe::LiveCounters> counters_;
   CountersByTemplate saved_counters_;
 };
-
-/// Call it after a compile. A compiler makes static objects as it goes, and `exit` undoes the latest first,
-/// so this moves the wait for running compiles ahead of them. Only an exit from another thread than the main
-/// one needs it.
-void renew_exit_handler();
 
 }  // namespace oncejit::jit

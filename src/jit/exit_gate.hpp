@@ -1,27 +1,26 @@
-// `exit` destroys a compiler's static objects while other threads go on, so those may start no compile then.
+// `exit` destroys a compiler's static objects while other threads go on. So the first thing that it does is
+// close this gate: engines end their background work, running compiles finish, and no other starts.
 #pragma once
 
-#include <atomic>
-#include <thread>
-
 #include "base/fork.hpp"
-#include "jit/devices/runtime.hpp"
 
 namespace oncejit::jit {
 
-inline std::atomic<std::thread::id> exiting_thread;
+/// Has `exit` close the gate before it destroys any static object that exists now. Where the main thread has
+/// called this and exits, that holds for later objects too.
+void arm_exit_gate();
 
-/// Waits for the compiles that are running.
-inline void close_exit_gate() {
-  exiting_thread = std::this_thread::get_id();
-  base::wait_for_quiet();
-}
+/// Held while a compiler's library is at work. Throws `Errc::unavailable` once the gate has closed.
+class ExitGatePass {
+ public:
+  ExitGatePass();
+  /// A compiler makes static objects as it is loaded and as it goes.
+  ~ExitGatePass() { arm_exit_gate(); }
+  ExitGatePass(const ExitGatePass&) = delete;
+  ExitGatePass& operator=(const ExitGatePass&) = delete;
 
-/// Call it inside the `NoFork` that holds the compile.
-inline void pass_exit_gate() {
-  const std::thread::id exiting = exiting_thread;
-  if (exiting != std::thread::id() && exiting != std::this_thread::get_id())
-    throw DriverShutDown(Errc::unavailable, "cannot compile: another thread is ending the process");
-}
+ private:
+  base::NoFork no_fork_;  // what the gate waits for
+};
 
 }  // namespace oncejit::jit

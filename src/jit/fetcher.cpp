@@ -180,9 +180,7 @@ Binary Fetcher::compile(Miss& miss, const Build& build) {
   try {
     const observe::ProfilerRange range(base::format("oncejit: compile {}: {}", what, record.why.text));
     product = build.compile(record);
-    renew_exit_handler();
   } catch (const std::exception& error) {
-    renew_exit_handler();
     miss.owner.counters().add({.compile_failures = 1, .compile_ns = compiling.nanoseconds()});
     // The caller gets the error, so by default it is not printed a second time.
     reporter_.report(LogLevel::info,

@@ -281,5 +281,11 @@ TEST_CASE_METHOD(StoresFixture, "a process that ends during a background compile
   CHECK(fs::is_empty(cache_dir() / "oncejit-v1/work"));
 }
 
+TEST_CASE_METHOD(StoresFixture, "a compile from an exit handler is an error and not a crash", "[stores]") {
+  const auto finished = run_deployed({"late", write("mark.cu", mark_source)}, {});
+  CHECK(finished.status == 0);
+  CHECK_THAT(finished.output, ContainsSubstring("cannot compile while the process exits"));
+}
+
 }  // namespace
 }  // namespace oncejit::test

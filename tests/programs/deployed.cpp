@@ -4,6 +4,7 @@
 //   launch FILE         prints the mark and the number of compiles
 //   exit FILE HOW       ends during a background warm-up: by `return`, or by exit from `main`, a `thread` or
 //                       the `progress` callback
+//   late FILE           compiles, and prints what comes of asking for another binary in an atexit handler
 #include <cstdio>
 #include <fstream>
 #include <future>
@@ -37,6 +38,18 @@ void end_while_warming(Engine& engine, const Template& loaded, const std::string
   if (how == "thread") std::thread([] { std::exit(0); }).join();
 }
 
+void compile_now_and_at_exit(const Template& loaded) {
+  static const Template kept = loaded;
+  (void)std::atexit([] {
+    try {
+      kept.specialize({{"n", 2}}).compile(Target("sm_90"));
+    } catch (const Error& error) {
+      std::puts(error.what());
+    }
+  });
+  kept.specialize({{"n", 1}}).compile(Target("sm_90"));
+}
+
 }  // namespace
 
 int main(int count, char** values) try {
@@ -50,6 +63,8 @@ int main(int count, char** values) try {
   } else if (arguments[0] == "launch") {
     const int mark = test::mark_of(engine, kernel);
     std::printf("%d, %d compiles", mark, static_cast<int>(engine.counters().compiles));
+  } else if (arguments[0] == "late") {
+    compile_now_and_at_exit(loaded);
   } else {
     end_while_warming(engine, loaded, arguments.at(2));
   }

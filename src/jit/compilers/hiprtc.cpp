@@ -123,7 +123,7 @@ class Hiprtc final : public Compiler {
 
   Compiled compile(const CompileJob& job) override {
     const std::scoped_lock lock(hiprtc_mutex);
-    pass_exit_gate();
+    const ExitGatePass pass;
     load();
     // HIPRTC crashes on an architecture that comgr lacks.
     if (const auto known = comgr_->architectures(); std::ranges::count(known, job.target.name()) == 0) {

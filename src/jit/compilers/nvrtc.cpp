@@ -125,8 +125,7 @@ class Nvrtc final : public Compiler {
   using Compiler::Compiler;
 
   Compiled compile(const CompileJob& job) override {
-    const base::NoFork no_fork;
-    pass_exit_gate();
+    const ExitGatePass pass;
     const NvrtcApi& api = loaded();
     const auto flags = flags_for(job);
     std::vector<const char*> arguments(flags.size());

@@ -12,8 +12,10 @@ namespace oncejit::cli {
 namespace {
 
 Json item_json(const WarmItem& item) {
-  Json object = Json::object(
-      {{"template", item.name}, {"parameters", settings_json(item.settings)}, {"target", item.target}});
+  Json object = Json::object({{"template", item.name},
+                              {"parameters", settings_json(item.settings)},
+                              {"options", Json::array(item.options)},
+                              {"target", item.target}});
   if (item.failure) return object.add({{"outcome", "failed"}, {"error", item.failure->what()}});
   object.add({{"key", item.key.hex()}, {"outcome", name_of(item.outcome)}});
   if (item.outcome == Outcome::compiled)
@@ -23,25 +25,25 @@ Json item_json(const WarmItem& item) {
 
 WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
   Options engine_options = session.options();
-  engine_options.frozen =
-      false;  // an image that sets ONCEJIT_FROZEN for its program is warmed while it is built
+  // An image that sets ONCEJIT_FROZEN for its program is warmed while it is built.
+  engine_options.frozen = false;
   engine_options.frozen_manifest = "";
   Engine engine(engine_options);
 
   // All are read first, so that a misspelt name costs no compile.
   std::vector<Manifest> manifests;
-  std::vector<Kernel> kernels;
+  Manifest named;
+  const Settings settings = parse_settings(arguments.settings);
   for (const auto& input : arguments.inputs) {
     if (input.ends_with(".json")) {
       manifests.push_back(Manifest::read(input));
     } else {
-      const auto more =
-          open_template(engine, input, arguments).specializations(parse_settings(arguments.settings));
-      kernels.insert(kernels.end(), more.begin(), more.end());
+      std::ignore = open_alone(session, input, arguments).specializations(settings);
+      named.templates.emplace_back(template_entry(input, arguments)).specializations = {settings};
     }
   }
-  if (kernels.empty() && !(arguments.settings.empty() && arguments.include_dirs.empty() &&
-                           arguments.macros.empty() && arguments.options.empty())) {
+  if (named.templates.empty() && !(arguments.settings.empty() && arguments.include_dirs.empty() &&
+                                   arguments.macros.empty() && arguments.options.empty())) {
     throw Error(
         Errc::invalid_argument,
         "--set, -I, -D and --option apply to templates, and none was named; a manifest holds its own");
@@ -51,7 +53,7 @@ WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
                             [&](const WarmItem& item, std::size_t done, std::size_t total) {
                               session.progress(done, total, item.label());
                             }};
-  WarmReport all = kernels.empty() ? WarmReport() : engine.warm(kernels, options);
+  WarmReport all = named.templates.empty() ? WarmReport() : engine.warm(named, options);
   for (const auto& manifest : manifests) {
     const WarmReport report = engine.warm(manifest, options);
     all.items.insert(all.items.end(), report.items.begin(), report.items.end());

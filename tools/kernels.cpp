@@ -42,10 +42,9 @@ void print_template(Console& out, const Template& loaded) {
 }  // namespace
 
 void kernels(Session& session, const KernelsArguments& arguments) {
-  Engine engine(session.throwaway_options());
   std::vector<Template> templates;
   for (const auto& name : arguments.names.empty() ? Engine::builtins() : arguments.names)
-    templates.push_back(open_template(engine, name, arguments));
+    templates.push_back(open_alone(session, name, arguments));
   if (session.json) return session.out.json(Json::array(templates, template_json));
   for (const auto& loaded : templates) {
     if (&loaded != templates.data()) session.out.line();

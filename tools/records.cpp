@@ -1,5 +1,7 @@
 #include "records.hpp"
 
+#include <oncejit/manifest.hpp>
+
 #include "wording.hpp"
 
 namespace oncejit::cli {
@@ -8,7 +10,7 @@ std::string short_key(const Key& key) { return key.hex().substr(0, 12); }
 
 std::string record_text(const Record& record) {
   const Request& request = record.request;
-  return format("{}<{}> for {}", record.name, to_string(request.parameters), request.target);
+  return WarmItem{record.name, request.parameters, request.options, request.target}.label();
 }
 
 std::string amount_text(const CacheSize& size) {

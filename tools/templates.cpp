@@ -4,12 +4,22 @@
 
 namespace oncejit::cli {
 
-Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments) {
+Manifest::Entry template_entry(const std::string& name, const TemplateArguments& arguments) {
   TemplateOptions options{{arguments.include_dirs.begin(), arguments.include_dirs.end()}, {}};
   for (const auto& macro : arguments.macros) options.compiler_options.push_back("-D" + macro);
   for (const auto& option : arguments.options) options.compiler_options.push_back(option);
-  return name.find_first_of("/.") == std::string::npos ? engine.builtin(name, options)
-                                                       : engine.load(name, options);
+  if (name.find_first_of("/.") == std::string::npos) return {.name = name, .options = options};
+  return {.kind = Manifest::Entry::Kind::file, .file = name, .options = options};
+}
+
+Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments) {
+  const Manifest::Entry entry = template_entry(name, arguments);
+  return entry.file.empty() ? engine.builtin(name, entry.options) : engine.load(name, entry.options);
+}
+
+Template open_alone(Session& session, const std::string& name, const TemplateArguments& arguments) {
+  Engine engine(session.throwaway_options());
+  return open_template(engine, name, arguments);
 }
 
 Settings parse_settings(const std::vector<std::string>& words) {

@@ -11,7 +11,10 @@
 namespace oncejit::cli {
 
 /// A word with no slash and no dot names a built-in template, and anything else a file.
+Manifest::Entry template_entry(const std::string& name, const TemplateArguments& arguments);
 Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments);
+/// Only to look at, in an engine of its own: similar files that a person lists are no storm.
+Template open_alone(Session& session, const std::string& name, const TemplateArguments& arguments);
 
 /// From `NAME=VALUE` words.
 Settings parse_settings(const std::vector<std::string>& words);

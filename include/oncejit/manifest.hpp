@@ -54,7 +54,8 @@ struct ONCEJIT_API Manifest {
 struct ONCEJIT_API WarmItem {
   std::string name;  // the template's
   Settings settings;
-  std::string target;  // empty where the template, or these settings, were refused
+  std::vector<std::string> options;  // the compiler's
+  std::string target;                // empty where the template, or these settings, were refused
   std::optional<Error> failure;
 
   // Where there is no failure:
@@ -63,7 +64,7 @@ struct ONCEJIT_API WarmItem {
   Explanation why;  // of the compile that made the binary, now or earlier
   std::chrono::nanoseconds duration{};
 
-  /// `rope<T=bf16 head_dim=128> for sm_90`
+  /// `rope<T=bf16 head_dim=128> -DFAST=1 for sm_90`
   [[nodiscard]] std::string label() const;
 };
 

@@ -22,30 +22,42 @@ Engine::Engine(const Options& options) : state_(&jit::EngineState::create(option
 
 Engine::~Engine() { state_->close(); }
 
-Template Engine::load(const std::filesystem::path& file, const TemplateOptions& options) {
+jit::Recipe jit::file_recipe(const std::filesystem::path& file, const TemplateOptions& options) {
   const std::string text = base::read_file(file, jit::most_source_bytes);
   const jit::Origin origin{jit::Origin::Kind::file, std::filesystem::absolute(file)};
-  return Template(state_->add({file.stem(), text, origin, options}));
+  return {file.stem(), text, origin, options};
 }
 
-Template Engine::load_source(std::string_view name, std::string_view source, const TemplateOptions& options) {
+jit::Recipe jit::source_recipe(std::string_view name, std::string_view source,
+                               const TemplateOptions& options) {
   if (name.empty())
     throw Error(Errc::invalid_argument, "the template's name is empty; counters and logs need one");
   if (source.size() > jit::most_source_bytes) {
     base::fail(Errc::invalid_template, "{}: it has {} bytes, and the limit is {}", name, source.size(),
                jit::most_source_bytes);
   }
-  return Template(state_->add({std::string(name), source, {jit::Origin::Kind::string, name}, options}));
+  return {std::string(name), source, {jit::Origin::Kind::string, name}, options};
 }
 
-Template Engine::builtin(std::string_view name, const TemplateOptions& options) {
+jit::Recipe jit::builtin_recipe(std::string_view name, const TemplateOptions& options) {
   const auto* file = jit::find_embedded(base::format("{}.cu", name));
   if (file == nullptr) {
     base::fail(Errc::invalid_argument, "no built-in template is called '{}'; there are: {}", name,
-               base::join(builtins(), ", "));
+               base::join(Engine::builtins(), ", "));
   }
-  return Template(
-      state_->add({std::string(name), file->text, {jit::Origin::Kind::builtin, file->name}, options}));
+  return {std::string(name), file->text, {jit::Origin::Kind::builtin, file->name}, options};
+}
+
+Template Engine::load(const std::filesystem::path& file, const TemplateOptions& options) {
+  return Template(state_->add(jit::file_recipe(file, options)));
+}
+
+Template Engine::load_source(std::string_view name, std::string_view source, const TemplateOptions& options) {
+  return Template(state_->add(jit::source_recipe(name, source, options)));
+}
+
+Template Engine::builtin(std::string_view name, const TemplateOptions& options) {
+  return Template(state_->add(jit::builtin_recipe(name, options)));
 }
 
 std::vector<std::string> Engine::builtins() {

@@ -89,6 +89,14 @@ LoadedTemplate& EngineState::add(Recipe&& recipe) {
   return place->second;
 }
 
+LoadedTemplate& EngineState::add_declared(Recipe&& recipe) {
+  {
+    const std::scoped_lock lock(mutex_);
+    storms_.declare(recipe);
+  }
+  return add(std::move(recipe));
+}
+
 Runtime& EngineState::open_runtime() {
   const base::NoFork no_fork;
   Runtime& runtime =

@@ -18,6 +18,11 @@
 
 namespace oncejit::jit {
 
+/// These read a template from each of its three origins.
+Recipe file_recipe(const std::filesystem::path& file, const TemplateOptions& options);
+Recipe source_recipe(std::string_view name, std::string_view source, const TemplateOptions& options);
+Recipe builtin_recipe(std::string_view name, const TemplateOptions& options);
+
 /// What an `Engine` points to. It is never destroyed, so handles stay valid, also while the process exits.
 class EngineState {
  public:
@@ -37,6 +42,8 @@ class EngineState {
 
   /// Loading the same files again gives the same template.
   LoadedTemplate& add(Recipe&& recipe);
+  /// The same for a template that a manifest names, which is no part of a storm.
+  LoadedTemplate& add_declared(Recipe&& recipe);
 
   /// The emulator where it was asked for, else the GPU's driver. Throws `Errc::unavailable` where there is
   /// none.

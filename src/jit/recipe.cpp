@@ -104,7 +104,9 @@ std::string describe(std::string_view name, const Settings& settings) {
 }
 
 std::string describe(const Record& record) {
-  return base::format("{} for {}", describe(record.name, record.request.parameters), record.request.target);
+  std::string text = describe(record.name, record.request.parameters);
+  for (const auto& option : record.request.options) text += ' ' + option;
+  return base::format("{} for {}", text, record.request.target);
 }
 
 }  // namespace oncejit::jit

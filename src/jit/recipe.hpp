@@ -67,7 +67,7 @@ class Build {
 
 /// `rope<T=bf16 head_dim=128>`
 std::string describe(std::string_view name, const Settings& settings);
-/// `rope<T=bf16 head_dim=128> for sm_90`
+/// `rope<T=bf16 head_dim=128> -DFAST=1 for sm_90`
 std::string describe(const Record& record);
 
 }  // namespace oncejit::jit

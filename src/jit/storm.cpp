@@ -50,9 +50,12 @@ std::uint64_t family_id(const Recipe& recipe) {
   return skeleton.id();
 }
 
+Digest content_of(const Recipe& recipe) {
+  return Request{.sources = recipe.sources().hash(), .options = recipe.options().compiler_options}.digest();
+}
+
 bool same_variant(const Recipe& left, const Recipe& right) {
-  return left.sources().hash() == right.sources().hash() && left.name() == right.name() &&
-         left.options().compiler_options == right.options().compiler_options;
+  return left.name() == right.name() && content_of(left) == content_of(right);
 }
 
 /// Whether a person could have made `after` by saving a file.
@@ -89,7 +92,10 @@ StormDetector::Family& StormDetector::family_of(const Recipe& recipe) {
   return family;
 }
 
+void StormDetector::declare(const Recipe& recipe) { declared_.insert(content_of(recipe)); }
+
 std::optional<Storm> StormDetector::see(const Recipe& recipe, Clock::time_point now) {
+  if (declared_.contains(content_of(recipe))) return std::nullopt;
   Family& family = family_of(recipe);
   if (family.storming && !strict_) return std::nullopt;
   auto& variants = family.variants;

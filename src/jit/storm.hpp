@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "jit/recipe.hpp"
@@ -35,6 +36,9 @@ class StormDetector {
   /// A strict one refuses every new variant of a storm. Any other gives a family's storm once.
   explicit StormDetector(bool strict) : strict_(strict) {}
 
+  /// A manifest names this text with these options, so it is no variant, wherever it is loaded from.
+  void declare(const Recipe& recipe);
+
   /// Unless this gives a storm, it may keep the recipe's address.
   std::optional<Storm> see(const Recipe& recipe, Clock::time_point now);
 
@@ -50,6 +54,7 @@ class StormDetector {
 
   bool strict_;
   std::map<std::uint64_t, Family> families_;
+  std::set<Digest> declared_;
   std::uint64_t sightings_ = 0;
 };
 

@@ -140,6 +140,19 @@ TEST_CASE_METHOD(CompilingFixture, "a warmed bundle serves a frozen machine that
   CHECK(compile({}).at("outcome") == "disk");
 }
 
+TEST_CASE_METHOD(CompilingFixture, "similar templates on one command line are no storm", "[cli]") {
+  environment["ONCEJIT_STRICT"] = "1";
+  for (Words words : {Words{"kernels"}, Words{"warm", "--target", "sm_90"}}) {
+    for (int tile = 1; tile <= 8; ++tile) {
+      words.push_back(
+          write(base::format("tile{}.cu", tile), "#pragma oncejit kernel tile\n__global__ void tile() {}"));
+    }
+    const auto finished = run(words);
+    CHECK(finished.status == 0);
+    CHECK(finished.errors.empty());
+  }
+}
+
 TEST_CASE_METHOD(CompilingFixture, "warm goes on after a failure, and reports it", "[cli]") {
   write("picky.cu", R"(#pragma oncejit kernel picky
 #pragma oncejit specialize width: 1 2

@@ -19,16 +19,16 @@ std::vector<Target> targets_of_devices(const Engine& engine) {
   return targets;
 }
 
-Template load_entry(Engine& engine, const Manifest::Entry& entry) {
-  if (entry.kind == Manifest::Entry::Kind::builtin) return engine.builtin(entry.name, entry.options);
-  if (entry.kind == Manifest::Entry::Kind::file) return engine.load(entry.file, entry.options);
-  return engine.load_source(entry.name, entry.source, entry.options);
+jit::Recipe recipe_of(const Manifest::Entry& entry) {
+  if (entry.kind == Manifest::Entry::Kind::builtin) return jit::builtin_recipe(entry.name, entry.options);
+  if (entry.kind == Manifest::Entry::Kind::file) return jit::file_recipe(entry.file, entry.options);
+  return jit::source_recipe(entry.name, entry.source, entry.options);
 }
 
 /// Each specialization once for each target, in the order asked.
 class WarmPlan {
  public:
-  WarmPlan(Engine& engine, const std::vector<Target>& targets) : engine_(engine) {
+  WarmPlan(const Engine& engine, const std::vector<Target>& targets) {
     for (const auto& target : targets.empty() ? targets_of_devices(engine) : targets) {
       if (std::ranges::find(targets_, target) == targets_.end()) targets_.push_back(target);
     }
@@ -43,9 +43,13 @@ class WarmPlan {
     for (const Kernel& kernel : kernels) {
       jit::Specialization& specialization = kernel.specialization();
       if (!planned_.insert(&specialization).second) continue;
+      const jit::Recipe& recipe = specialization.owner().recipe();
       for (const auto& target : targets_) {
-        tasks_.push_back(
-            {{specialization.owner().recipe().name(), kernel.settings(), target.name()}, &specialization});
+        tasks_.push_back({{.name = recipe.name(),
+                           .settings = kernel.settings(),
+                           .options = recipe.options().compiler_options,
+                           .target = target.name()},
+                          &specialization});
       }
       if (tasks_.size() > most_warm_items) {
         base::fail(Errc::invalid_argument, "that is more than {} binaries; give values for more parameters",
@@ -55,11 +59,12 @@ class WarmPlan {
     return *this;
   }
 
-  WarmPlan& add(const Manifest& manifest) {
+  WarmPlan& add(const Manifest& manifest, jit::EngineState& engine) {
     for (const auto& entry : manifest.templates) {
       const std::string name =
           entry.kind == Manifest::Entry::Kind::file ? entry.file.stem().native() : entry.name;
-      const auto loaded = unless_refused(name, {}, [&] { return load_entry(engine_, entry); });
+      const auto loaded =
+          unless_refused(name, {}, [&] { return Template(engine.add_declared(recipe_of(entry))); });
       if (!loaded) continue;
       for (const auto& settings : entry.specializations) {
         if (const auto kernels =
@@ -85,21 +90,22 @@ class WarmPlan {
     }
   }
 
-  Engine& engine_;
   std::vector<Target> targets_;
   std::set<const jit::Specialization*> planned_;
   std::vector<jit::WarmTask> tasks_;
 };
 
-std::vector<jit::WarmTask> plan_manifest(Engine& engine, const Manifest& manifest,
-                                         const WarmOptions& options) {
-  return WarmPlan(engine, options.targets.empty() ? manifest.targets : options.targets).add(manifest).take();
+std::vector<jit::WarmTask> plan_manifest(const Engine& engine, jit::EngineState& state,
+                                         const Manifest& manifest, const WarmOptions& options) {
+  return WarmPlan(engine, options.targets.empty() ? manifest.targets : options.targets)
+      .add(manifest, state)
+      .take();
 }
 
 }  // namespace
 
 WarmReport Engine::warm(const Manifest& manifest, const WarmOptions& options) {
-  return jit::WarmRun::run(*state_, plan_manifest(*this, manifest, options), options);
+  return jit::WarmRun::run(*state_, plan_manifest(*this, *state_, manifest, options), options);
 }
 
 WarmReport Engine::warm(std::span<const Kernel> kernels, const WarmOptions& options) {
@@ -107,7 +113,7 @@ WarmReport Engine::warm(std::span<const Kernel> kernels, const WarmOptions& opti
 }
 
 Warming Engine::warm_in_background(const Manifest& manifest, const WarmOptions& options) {
-  return jit::WarmRun::start(*state_, plan_manifest(*this, manifest, options), options);
+  return jit::WarmRun::start(*state_, plan_manifest(*this, *state_, manifest, options), options);
 }
 
 Warming Engine::warm_in_background(std::span<const Kernel> kernels, const WarmOptions& options) {

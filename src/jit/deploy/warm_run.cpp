@@ -144,7 +144,9 @@ WarmReport Warming::wait() const {
 void Warming::cancel() const { state_->cancelled = true; }
 
 std::string WarmItem::label() const {
-  return jit::describe(name, settings) + (target.empty() ? "" : " for " + target);
+  if (target.empty()) return jit::describe(name, settings);
+  return jit::describe(
+      {.name = name, .request = {.parameters = settings, .options = options, .target = target}});
 }
 
 std::size_t WarmReport::count(Outcome outcome) const {

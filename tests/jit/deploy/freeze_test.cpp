@@ -66,6 +66,29 @@ TEST_CASE_METHOD(FreezeFixture, "once frozen, no launch needs the cache or the m
   CHECK(refusal_of([&] { elsewhere.specialize({{"n", 2}}).prepare(); }).code() == Errc::frozen);
 }
 
+TEST_CASE_METHOD(FreezeFixture, "a manifest's variants are no storm, and are told apart by their options",
+                 "[freeze]") {
+  Manifest manifest = manifest_of(R"({"n": 1})");
+  const auto variant = [](int width) {
+    return TemplateOptions{.compiler_options = {base::format("-DWIDTH={}", width)}};
+  };
+  manifest.templates.resize(10, manifest.templates[0]);
+  for (int width = 0; width < 10; ++width) manifest.templates[width].options = variant(width);
+  Options strict = options();
+  strict.strict = true;
+  CHECK_THAT(refusal_of([&] { Engine(strict).freeze(manifest, {hopper}); }).what(),
+             ContainsSubstring("mark<n=1 base=7000> -DWIDTH=9 for sm_90"));
+  CHECK(Engine(strict).warm(manifest, {.targets = {hopper}}).count(Outcome::compiled) == 10);
+
+  Engine engine(strict);
+  engine.freeze(manifest, {hopper});
+  const auto load = [&](int width) { return engine.load_source("own_copy", mark_source, variant(width)); };
+  for (int width = 0; width < 10; ++width) load(width).specialize({{"n", 1}}).compile(hopper);
+  CHECK(events(Event::Kind::storm).empty());
+  for (int width = 10; width < 17; ++width) load(width);
+  CHECK(refusal_of([&] { load(17); }).code() == Errc::storm);
+}
+
 TEST_CASE_METHOD(FreezeFixture, "a process told to freeze with an unwarmed manifest stops at its start",
                  "[freeze]") {
   std::ignore = manifest_of(R"({"n": 2})");

@@ -98,7 +98,8 @@ class ONCEJIT_API Cache {
   CacheSize clear() const;
 
   /// Writes the entries with the given keys, or all, to one file. The same entries give the same bytes. A
-  /// missing or damaged entry is an error, and then `bundle` stays as it was.
+  /// missing or damaged entry is an error, and then `bundle` stays as it was. So does a file that is no
+  /// bundle.
   Packed pack(const std::filesystem::path& bundle, std::span<const Key> keys = {}) const;
   /// Checks the whole bundle, then installs its entries. A bundle is code: unpack only what you would run.
   Packed unpack(const std::filesystem::path& bundle) const;

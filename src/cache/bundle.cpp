@@ -8,8 +8,11 @@
 
 #include "base/text.hpp"
 #include "cache/bundle_format.hpp"
+#include "cache/encoding.hpp"
 #include "cache/entry_format.hpp"
+#include "cache/eviction.hpp"
 #include "cache/hasher.hpp"
+#include "cache/history.hpp"
 #include "cache/layout.hpp"
 
 namespace oncejit {
@@ -80,6 +83,13 @@ std::filesystem::path bundle_destination(const std::filesystem::path& bundle) {
   const auto status = std::filesystem::status(path, error);
   if (!path.has_filename() || (exists(status) && !is_regular_file(status)))
     base::fail(Errc::io, "cannot write {}: it is not a regular file", bundle.native());
+  // `pack kernels.json` is an easy slip after `warm kernels.json`.
+  if (exists(status)) {
+    const auto old = base::File::open(path, O_RDONLY);
+    if (!old || !cache::starts_like_a_bundle(old.read(0, cache::frame_head_size)))
+      base::fail(Errc::io, "cannot write {}: it exists and is no bundle; name another file, or remove it",
+                 bundle.native());
+  }
   return path;
 }
 

@@ -25,6 +25,10 @@ std::string bundle_item(std::string_view entry) {
   return Writer::encode(static_cast<std::uint32_t>(entry.size())).append(entry);
 }
 
+bool starts_like_a_bundle(std::string_view head) {
+  return bundle_magic.starts_with(head.substr(0, bundle_magic.size()));
+}
+
 std::vector<Key> read_bundle(std::uint64_t size, const ReadBytes& read,
                              const std::function<void(const Digest&, std::string_view entry)>& visit) {
   std::uint64_t offset = 0;

@@ -14,6 +14,9 @@ namespace oncejit::cache {
 std::string bundle_index(const std::vector<Key>& keys);
 std::string bundle_item(std::string_view entry);
 
+/// Whether a file that starts with `head` is a bundle, or was one before it was cut short.
+bool starts_like_a_bundle(std::string_view head);
+
 /// Gives up to `size` bytes from `offset`.
 using ReadBytes = std::function<std::string(std::uint64_t offset, std::size_t size)>;
 

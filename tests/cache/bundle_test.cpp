@@ -81,12 +81,23 @@ TEST_CASE_METHOD(BundleFixture, "of one request's binaries the newest is packed,
 }
 
 TEST_CASE_METHOD(BundleFixture, "a damaged entry stops packing, and the old bundle stays") {
-  base::write_file(bundle, "the old bundle");
+  inspector().pack(bundle);
+  const auto old = contents_of(bundle);
   const auto file = file_of(sample_binary(96));
   resize_file(file, GENERATE(10, 1000));
   CHECK_THROWS_WITH(inspector().pack(bundle), ContainsSubstring(file.native() + ": it is cut short"));
-  CHECK(contents_of(bundle) == "the old bundle");
+  CHECK(contents_of(bundle) == old);
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path()), {}) == 2);
+}
+
+TEST_CASE_METHOD(BundleFixture, "packing replaces a bundle or an empty file, and nothing else") {
+  base::write_file(bundle, "{}");
+  CHECK_THROWS_WITH(inspector().pack(bundle), ContainsSubstring("it exists and is no bundle"));
+  CHECK(contents_of(bundle) == "{}");
+  base::write_file(bundle, "");
+  CHECK(inspector().pack(bundle).keys.size() == 3);
+  const auto smaller = inspector().pack(bundle, std::vector{key_of(sample_binary())});
+  CHECK(file_size(bundle) == smaller.bytes);
 }
 
 TEST_CASE_METHOD(BundleFixture, "a bundle's path that cannot be used is refused by name") {

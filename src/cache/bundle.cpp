@@ -11,6 +11,7 @@
 #include "cache/encoding.hpp"
 #include "cache/entry_format.hpp"
 #include "cache/eviction.hpp"
+#include "cache/explain.hpp"
 #include "cache/hasher.hpp"
 #include "cache/history.hpp"
 #include "cache/layout.hpp"
@@ -148,6 +149,10 @@ Packed Cache::unpack(const std::filesystem::path& bundle) const try {
   const auto install = [&](const Digest& digest, std::string_view entry) {
     const auto name = digest.hex();
     cache::draft_of(root, entry).publish(cache::Shard::make(root, cache::Shelf::bundled, name).folder, name);
+    Record record = cache::decode_record(entry);
+    record.compiler = cache::any_compiler;
+    const cache::StoreLock lock(root, lock_timeout_);
+    cache::add_to_history(root, record);
   };
   return {.keys = cache::read_bundle(size, read, install), .bytes = size};
 } catch (const Error& error) {

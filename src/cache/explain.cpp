@@ -81,9 +81,13 @@ Differences record_differences(const Record& before, std::span<const SourceFile>
   const Request& now = after.request;
   Differences found;
   if (old.sources != now.sources) found = source_differences(before_sources, after_sources);
-  if (old.toolchain != now.toolchain && target_family(old.target) == target_family(now.target)) {
+  if (old.toolchain != now.toolchain && before.compiler != cache::any_compiler &&
+      target_family(old.target) == target_family(now.target)) {
     if (before.compiler != after.compiler) {
-      found.push_back({Reason::compiler, {}, changed_from("the compiler", before.compiler, after.compiler)});
+      found.push_back(
+          {Reason::compiler,
+           {},
+           changed_from("the compiler", before.compiler, after.compiler.empty() ? "none" : after.compiler)});
     } else if (old.sources == now.sources) {  // an edit can bring in other vendor headers by itself
       found.push_back({Reason::compiler, {}, "the vendor's headers changed"});
     }

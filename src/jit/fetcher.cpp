@@ -145,9 +145,11 @@ std::optional<Binary> Fetcher::read(Miss& miss, const std::function<cache::Found
 
 void Fetcher::refuse_if_frozen(const Miss& miss) {
   if (!frozen_) return;
-  base::fail(Errc::frozen,
-             "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and warm again",
-             describe(miss.record), explain(miss).text);
+  const bool has_compiler = !miss.record.compiler.empty();
+  base::fail(
+      Errc::frozen, "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and {}",
+      describe(miss.record), explain(miss).text,
+      has_compiler ? "warm again" : "warm, pack and unpack again: with no compiler, only bundles serve");
 }
 
 Explanation Fetcher::explain(const Miss& miss) {
@@ -162,7 +164,10 @@ Explanation Fetcher::explain(const Miss& miss) {
   return cache::explain(miss.record, miss.owner.recipe().sources().files(), known, [&](const Key& key) {
     const auto held =
         std::ranges::find(in_memory, key, [](const auto& binary) { return binary->record.request.key(); });
-    return held == in_memory.end() ? disk_.peek(key) : std::optional(**held);
+    if (held != in_memory.end()) return std::optional(**held);
+    if (auto compiled = disk_.peek(key)) return compiled;
+    const auto bundled = std::ranges::find(known, key, [](const Record& each) { return each.request.key(); });
+    return disk_.find_bundled(bundled->request.digest()).binary;
   });
 }
 

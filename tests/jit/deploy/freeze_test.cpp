@@ -121,6 +121,25 @@ TEST_CASE_METHOD(FreezeFixture,
   CHECK(fetch().output == "disk, no compiler");
 }
 
+TEST_CASE_METHOD(FreezeFixture, "with no compiler, a refusal says how the request differs from the bundle",
+                 "[bundle]") {
+  ship(manifest_of(R"({"n": 1})"), hopper);
+  Engine warmer(options());
+  warmer.load_source("not_packed", mark_source).specialize({{"n", 3}}).compile(hopper);
+  Options production = options();
+  production.nvrtc = path() / "absent.so";
+  production.frozen = true;
+  Engine engine(production);
+  const auto refusal = [&](const char* name, std::string_view more, int n) {
+    const Template loaded = engine.load_source(name, std::string(mark_source).append(more));
+    return std::string(refusal_of([&] { loaded.specialize({{"n", n}}).compile(hopper); }).what());
+  };
+  CHECK_THAT(refusal("mark", "", 2), ContainsSubstring("(n changed from 1 to 2)"));
+  CHECK_THAT(refusal("mark", "int edit();", 1), ContainsSubstring("(the template's text changed at line 6)"));
+  CHECK_THAT(refusal("not_packed", "", 3),
+             ContainsSubstring(" to none)") && ContainsSubstring("only bundles serve"));
+}
+
 TEST_CASE_METHOD(FreezeFixture, "a kernel from a bundle runs with no compiler, or one that would fail",
                  "[bundle]") {
   const auto other = write("other-c++", "#!/bin/sh\nexit 1\n");

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -21,8 +22,12 @@ bool Background::submit(std::function<void()> job) {
   forget_the_parents_work();
   if (stopped_) return false;
   if (threads_ < usable_cores()) {
-    std::thread(&Background::work, this).detach();
-    ++threads_;
+    try {
+      std::thread(&Background::work, this).detach();
+      ++threads_;
+    } catch (const std::system_error&) {  // a limit on threads, as containers have
+      if (threads_ == 0) return false;
+    }
   }
   jobs_.push_back(std::move(job));
   return true;

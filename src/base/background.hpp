@@ -13,7 +13,8 @@ namespace oncejit::base {
 /// object to their last instruction, so it is never destroyed.
 class Background {
  public:
-  /// `job` must not throw. After `stop`, this returns false and keeps nothing.
+  /// `job` must not throw. After `stop`, or where no thread can be started, this returns false and keeps
+  /// nothing.
   bool submit(std::function<void()> job);
 
   /// Drops the jobs that have not started, and waits for the others.

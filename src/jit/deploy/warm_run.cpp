@@ -103,7 +103,8 @@ WarmReport WarmRun::make_report() {
     WarmItem& item = report.items.emplace_back(std::move(tasks_[i].item));
     if (item.failure) continue;
     if (i >= next_) {
-      item.failure = Error(Errc::unavailable, base::format("{}: the warm-up was cancelled", item.label()));
+      item.failure = Error(Errc::unavailable,
+                           base::format("{}: the warm-up was cancelled, or got no thread", item.label()));
     } else if (cache::DiskStore& disk = tasks_[i].specialization->owner().engine().disk();
                !disk.peek(item.key) && !disk.find_bundled(digests_[i]).binary) {
       ++report.not_stored;

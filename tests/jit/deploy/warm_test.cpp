@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <latch>
 
 #include "jit/deploy/deploy_fixture.hpp"
@@ -125,6 +127,24 @@ TEST_CASE_METHOD(DeployFixture, "asking without blocking never waits, and many p
   CHECK(mark_of(engine, kernel) == 7005);
   CHECK(engine.counters().compiles == 1);
   CHECK(engine.manifest().templates.size() == 1);
+}
+
+TEST_CASE_METHOD(DeployFixture,
+                 "where no thread can be started, asking gets the kernel and a warm-up says so", "[warm]") {
+  Engine engine(options());
+  const Kernel kernel = marked(engine, 5);
+  kernel.compile(Target("emu32"));
+  const ReadOnlyTree readable(path());
+  Forked limited([&] {
+    become_user(65534, 65534);
+    const rlimit none{};
+    if (::setrlimit(RLIMIT_NPROC, &none) != 0) return base::system_message();
+    Engine restarted(options());
+    poll_until_ready(marked(restarted, 5));
+    return std::string(
+        restarted.warm_in_background(std::array{kernel}).wait().items.at(0).failure.value().what());
+  });
+  CHECK_THAT(limited.result(), ContainsSubstring("got no thread"));
 }
 
 TEST_CASE_METHOD(DeployFixture, "asking without blocking throws the compile's failure", "[warm]") {

@@ -27,13 +27,12 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 namespace fs = std::filesystem;
 
-constexpr int soak_specializations = 24;
-constexpr auto hang_limit = 90s;  // for a worker's whole life, which is a few seconds
-
 struct SoakSettings {
   int seconds = 600;
   int processes = 16;
   int threads = 8;
+  int kernels = 24;
+  int hang_seconds = 90;  // for a worker's whole life, which is a few seconds
   int seed = static_cast<int>(std::random_device()() >> 1U);
 };
 
@@ -65,7 +64,7 @@ class Soak {
 
     Engine engine({.cache_dir = "", .emulate = 32, .frozen = false, .record = ""});
     std::uint64_t bytes = 0;
-    for (int n = 1; n <= soak_specializations; ++n) {
+    for (int n = 1; n <= settings.kernels; ++n) {
       for (const Target& target : {Target("sm_90"), Target("emu32")}) {
         const auto binary = test::marked(engine, n).compile(target).binary;
         references_.push_back({n, target, binary});
@@ -146,6 +145,7 @@ class Soak {
     if (id < 0) base::fail(Errc::io, "fork: {}", base::system_message());
     if (id == 0) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      ::prctl(PR_SET_NAME, "soak_worker");
       [&]() noexcept { work(seed); }();  // an exception must not reach the parent's destructors
       std::exit(0);
     }
@@ -169,7 +169,7 @@ class Soak {
       if (Clock::now() < *worker.stopped_until && !board_->closing) return;
       ::kill(worker.id, SIGCONT);
       worker = {worker.id, Clock::now()};
-    } else if (Clock::now() - worker.running_since > hang_limit) {
+    } else if (Clock::now() - worker.running_since > std::chrono::seconds(settings_.hang_seconds)) {
       complain(board_->hangs, base::format("worker {} hangs", worker.id));
       end(worker);
     }
@@ -265,19 +265,19 @@ class Soak {
 
 SoakSettings read_settings(std::span<char*> arguments) {
   SoakSettings settings;
-  const std::map<std::string_view, int*> options{{"--seconds", &settings.seconds},
-                                                 {"--processes", &settings.processes},
-                                                 {"--threads", &settings.threads},
-                                                 {"--seed", &settings.seed}};
+  const std::map<std::string_view, int*> options{
+      {"--seconds", &settings.seconds},           {"--processes", &settings.processes},
+      {"--threads", &settings.threads},           {"--kernels", &settings.kernels},
+      {"--hang-seconds", &settings.hang_seconds}, {"--seed", &settings.seed}};
   for (std::size_t i = 0; i < arguments.size(); i += 2) {
     const auto option = options.find(arguments[i]);
     const std::string_view text = i + 1 < arguments.size() ? arguments[i + 1] : "";
     int value = 0;
     if (option == options.end() || std::from_chars(text.begin(), text.end(), value).ptr != text.end() ||
         value < 1) {
-      throw Error(
-          Errc::invalid_argument,
-          "usage: ./dev soak [--seconds 600] [--processes 16] [--threads 8] [--seed N], each above 0");
+      throw Error(Errc::invalid_argument,
+                  "usage: ./dev soak [--seconds 600] [--processes 16] [--threads 8] [--kernels 24] "
+                  "[--hang-seconds 90] [--seed N], each above 0");
     }
     *option->second = value;
   }

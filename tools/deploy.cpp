@@ -1,4 +1,6 @@
 // warm, pack and unpack.
+#include <strings.h>
+
 #include <set>
 
 #include <oncejit/manifest.hpp>
@@ -23,6 +25,10 @@ Json item_json(const WarmItem& item) {
   return object;
 }
 
+bool names_a_manifest(const std::filesystem::path& input) {
+  return ::strcasecmp(input.extension().c_str(), ".json") == 0;
+}
+
 WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
   Options engine_options = session.options();
   // An image that sets ONCEJIT_FROZEN for its program is warmed while it is built.
@@ -35,7 +41,7 @@ WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
   Manifest named;
   const Settings settings = parse_settings(arguments.settings);
   for (const auto& input : arguments.inputs) {
-    if (input.ends_with(".json")) {
+    if (names_a_manifest(input)) {
       manifests.push_back(Manifest::read(input));
     } else {
       std::ignore = open_alone(session, input, arguments).specializations(settings);

@@ -123,6 +123,8 @@ TEST_CASE_METHOD(CompilingFixture, "a warmed bundle serves a frozen machine that
 
   environment["ONCEJIT_FROZEN"] = "1";
   CHECK(answer({"warm", "app.json"}).at("compiles") == 1);
+  copy_file(path() / "app.json", path() / "APP.JSON");
+  CHECK(answer({"warm", "APP.JSON"}).at("cached") == 1);
   const json more = answer({"warm", "scale.cu", "--set", "T=f32", "--set", "T=f16", "--target", "sm_90",
                             "--target", "sm_80", "--jobs", "2"});
   CHECK(more.at("compiles") == 3);

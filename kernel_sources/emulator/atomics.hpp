@@ -9,16 +9,20 @@ struct Operand {
 };
 }  // namespace oncejit_emulator
 
-#define ONCEJIT_ATOMIC(name, update)                                              \
-  template <class T>                                                              \
-  T name(T* address, typename oncejit_emulator::Operand<T>::Type value) {         \
-    const T old = *address;                                                       \
-    *address = update;                                                            \
-    return old;                                                                   \
-  }                                                                               \
-  template <class T>                                                              \
-  T name##_block(T* address, typename oncejit_emulator::Operand<T>::Type value) { \
-    return name(address, value);                                                  \
+#define ONCEJIT_ATOMIC(name, update)                                               \
+  template <class T>                                                               \
+  T name(T* address, typename oncejit_emulator::Operand<T>::Type value) {          \
+    const T old = *address;                                                        \
+    *address = update;                                                             \
+    return old;                                                                    \
+  }                                                                                \
+  template <class T>                                                               \
+  T name##_block(T* address, typename oncejit_emulator::Operand<T>::Type value) {  \
+    return name(address, value);                                                   \
+  }                                                                                \
+  template <class T>                                                               \
+  T name##_system(T* address, typename oncejit_emulator::Operand<T>::Type value) { \
+    return name(address, value);                                                   \
   }
 ONCEJIT_ATOMIC(atomicAdd, old + value)
 ONCEJIT_ATOMIC(atomicSub, old - value)

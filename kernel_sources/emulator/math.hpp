@@ -28,6 +28,10 @@ double frexp(double, int*);             float frexpf(float, int*);
 double modf(double, double*);           float modff(float, float*);
 void sincos(double, double*, double*);  void sincosf(float, float*, float*);
 long lrint(double);                     long lrintf(float);
+long long llrint(double);               long long llrintf(float);
+double scalbn(double, int);             float scalbnf(float, int);
+double nan(const char*);                float nanf(const char*);
+long labs(long);                        long long llabs(long long);
 long lround(double);                    long lroundf(float);
 }
 template <class = void> float fma(float x, float y, float z) { return fmaf(x, y, z); }
@@ -44,6 +48,8 @@ template <class A, class B> auto max(A a, B b) -> decltype(a + b) { return a > b
 
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrtf(float x) { return static_cast<float>(rsqrt(x)); }
+inline double normcdf(double x) { return erfc(-x / sqrt(2.0)) / 2; }
+inline float normcdff(float x) { return static_cast<float>(normcdf(x)); }
 inline float __expf(float x) { return expf(x); }
 inline float __exp10f(float x) { return exp10f(x); }
 inline float __logf(float x) { return logf(x); }

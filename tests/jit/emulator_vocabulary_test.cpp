@@ -159,3 +159,13 @@ TEST_CASE("arithmetic and bit intrinsics give CUDA's results") {
     CHECK(std::abs(out[i] - cases[i].second) < 1e-6);
   }
 }
+
+TEST_CASE("hints, system-wide atomics and the rarer math functions are known") {
+  KernelBody body(R"(
+      __builtin_assume(threadIdx.x < 1024);
+      atomicAdd_system(out, 2.0F);
+      out[1] = normcdff(in[0]), out[2] = scalbnf(3, 2) + llabs(llrintf(-2.5F)), out[3] = isnan(nanf(""));)");
+  const auto out = body.run<float>({}, 4, {1});
+  CHECK(std::abs(out[1] - 0.8413447F) < 1e-6F);
+  CHECK(std::vector{out[0], out[2], out[3]} == std::vector<float>{2, 14, 1});
+}

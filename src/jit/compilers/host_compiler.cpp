@@ -25,7 +25,7 @@ constexpr std::string_view vocabulary_folder = "emulator/";
 /// The job's options come after these, so its own `-std` wins.
 constexpr std::string_view host_flags =
     "-std=c++20 -O1 -pipe -shared -fPIC -fvisibility=hidden -nostdinc -nostdlib -Wl,-z,defs "
-    "-I. -include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
+    "-I.oncejit/job -include .oncejit/emulator/cuda.hpp -fno-exceptions -fno-rtti -fno-threadsafe-statics "
     // Arithmetic and memory behave as a GPU's compiler has them, whichever processor this is.
     "-fno-strict-aliasing -ffp-contract=off -fno-math-errno -fsigned-char "
     // The handlers are in module.hpp.
@@ -34,12 +34,20 @@ constexpr std::string_view host_flags =
     "-fstack-clash-protection "
     // The engine reads constants out of the file, zeros too.
     "-fno-zero-initialized-in-bss "
-    "-o .oncejit/module.so -x c++ .oncejit.cpp";
+    "-o .oncejit/module.so -x c++ .oncejit/job/.main.cpp";
 constexpr std::string_view host_libraries = "-lm -lc -lgcc";
 
 /// Names the file for diagnostics, whichever way the compiler came to it.
 std::string host_text(const MemoryFile& file) {
   return base::format("#line 1 \"{}\"\n{}\n\n", file.name, emulator::respell_shared_declarations(file.text));
+}
+
+/// g++ quotes a line by opening the file that `#line` names, so that file must begin with its line 1.
+std::string_view quoted_text(const MemoryFile& file) {
+  constexpr std::string_view restart = "\n#line 1\n";
+  const std::string_view text = file.text;
+  const auto rest = text.substr(std::min(text.find('\n'), text.size()));
+  return rest.starts_with(restart) ? rest.substr(restart.size()) : text;
 }
 
 void write_job(const fs::path& folder, const CompileJob& job, const std::vector<EntryPoint>& entry_points) {
@@ -49,10 +57,15 @@ void write_job(const fs::path& folder, const CompileJob& job, const std::vector<
     if (file.name.starts_with(vocabulary_folder))
       base::write_file(folder / ".oncejit" / file.name, file.text);
   }
-  base::write_file(folder / job.main.name, job.main.text);  // only for the lines that diagnostics quote
+  const auto write = [&](const fs::path& file, std::string_view text) {
+    fs::create_directories((folder / file).parent_path(), reported_by_the_write);
+    base::write_file(folder / file, text);
+  };
+  const fs::path compiled = ".oncejit/job";
+  write(job.main.name, quoted_text(job.main));
   for (const auto& header : job.headers) {
-    fs::create_directories((folder / header.name).parent_path(), reported_by_the_write);
-    base::write_file(folder / header.name, host_text(header));
+    write(header.name, quoted_text(header));
+    write(compiled / header.name, host_text(header));
   }
 
   std::string main = host_text(job.main) + "#line 1 \"entry points\"\n";
@@ -62,7 +75,7 @@ void write_job(const fs::path& folder, const CompileJob& job, const std::vector<
         "::oncejit_emulator::call({}, oncejit_parameters); }}\n",
         entry_points[i].symbol, job.kernels[i]);
   }
-  base::write_file(folder / ".oncejit.cpp", main);
+  write(compiled / ".main.cpp", main);
 }
 
 /// Only what the compiler needs to start: variables such as CPATH would change the code but not the key.

@@ -1,5 +1,5 @@
 // The engine appends this to every template, to record each kernel's parameter types in the binary: a driver
-// knows only their sizes. It follows the user's macros, so every name in it has a prefix.
+// knows only their sizes. It follows the user's macros, so its own names have a prefix.
 
 namespace oncejit {
 template <class>
@@ -9,6 +9,17 @@ struct IeeeFormat;
 struct BrainFormat;
 }  // namespace detail
 }  // namespace oncejit
+
+// `::f16` finds these only where the template has no such name of its own.
+namespace oncejit_defaults {
+#ifndef f16
+using f16 = oncejit::Float16<oncejit::detail::IeeeFormat>;
+#endif
+#ifndef bf16
+using bf16 = oncejit::Float16<oncejit::detail::BrainFormat>;
+#endif
+}  // namespace oncejit_defaults
+using namespace oncejit_defaults;
 
 // The number of a type's oncejit::DType, or 255 where it has none.
 template <class OncejitType, bool = __is_enum(OncejitType)>

@@ -7,8 +7,17 @@
 
 namespace oncejit::jit {
 namespace {
+
 constexpr std::size_t most_listed_specializations = 100'000;
+
+Value without_alias(const Value& value) {
+  for (const auto& [name, dtype] : cpp_type_names) {
+    if (value == Value(name)) return dtype;
+  }
+  return value;
 }
+
+}  // namespace
 
 LoadedTemplate::LoadedTemplate(EngineState& engine, Recipe recipe, observe::LiveCounters& counters)
     : engine_(engine), recipe_(std::move(recipe)), counters_(counters) {
@@ -31,6 +40,11 @@ inline std::size_t LoadedTemplate::Axis::digit_of(const Value& value) const {
 
 inline std::size_t LoadedTemplate::checked_digit(std::size_t parameter, const Value& value) const {
   const std::size_t digit = axes_[parameter].digit_of(value);
+  return digit < axes_[parameter].values.size() ? digit : digit_of_alias(parameter, value);
+}
+
+std::size_t LoadedTemplate::digit_of_alias(std::size_t parameter, const Value& value) const {
+  const std::size_t digit = axes_[parameter].digit_of(without_alias(value));
   if (digit == axes_[parameter].values.size()) refuse_value(parameter, value);
   return digit;
 }
@@ -52,7 +66,7 @@ Specialization& LoadedTemplate::specialize(std::span<const Setting> settings) {
 
 bool LoadedTemplate::allows(const Setting& setting) const {
   const Axis& axis = axes_[parameter_index(setting.name)];
-  return axis.digit_of(setting.value) < axis.values.size();
+  return axis.digit_of(without_alias(setting.value)) < axis.values.size();
 }
 
 std::vector<Specialization*> LoadedTemplate::specializations(const Settings& fixed) {
@@ -88,8 +102,7 @@ std::vector<Specialization*> LoadedTemplate::specializations(const Settings& fix
 
 void LoadedTemplate::refuse_name(Name name) const {
   const auto& parameters = recipe_.declarations().parameters;
-  std::vector<std::string_view> names(parameters.size());
-  std::ranges::transform(parameters, names.begin(), &Parameter::name);
+  const auto names = recipe_.declarations().parameter_names();
   base::fail(Errc::invalid_argument,
              "{}:{}: {} has no parameter '{}'; it declares {}. A shape goes to the launch, as an argument",
              recipe_.origin().path.native(),

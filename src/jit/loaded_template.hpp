@@ -55,6 +55,7 @@ class LoadedTemplate {
   };
 
   [[nodiscard]] std::size_t checked_digit(std::size_t parameter, const Value& value) const;
+  [[nodiscard, gnu::cold]] std::size_t digit_of_alias(std::size_t parameter, const Value& value) const;
   [[noreturn]] void refuse(std::size_t parameter, std::string_view problem) const;
   [[noreturn]] void refuse_name(Name name) const;
   [[noreturn]] void refuse_value(std::size_t parameter, const Value& value) const;

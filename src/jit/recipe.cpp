@@ -29,12 +29,16 @@ std::vector<std::string> implied_headers(const Declarations& declarations) {
   return {};
 }
 
+std::string template_argument(const std::string& value) {
+  // The signature's header supplies these two unless the template has its own, as in `using bf16 = ...`.
+  if (value == "f16" || value == "bf16") return "::" + value;
+  return is_prelude_type(value) ? "oncejit::" + value : value;
+}
+
 std::string instantiation(const std::string& entry_point, const Settings& settings) {
   if (settings.empty()) return entry_point;
   std::vector<std::string> arguments;
-  for (const auto& [name, value] : settings) {
-    arguments.push_back(is_prelude_type(value) ? "oncejit::" + value : value);
-  }
+  for (const auto& setting : settings) arguments.push_back(template_argument(setting.second));
   return base::format("{}<{}>", entry_point, base::join(arguments, ", "));
 }
 
@@ -48,7 +52,9 @@ Recipe::Recipe(std::string name, std::string_view text, const Origin& origin, co
       declarations_(parse_declarations(text_, origin.path.native())),
       // The compiler knows the file by its first kernel, because the file's own name is no part of the key.
       sources_({declarations_.entry_points.front() + ".cu", declarations_.text}, origin, options_,
-               implied_headers(declarations_)) {}
+               implied_headers(declarations_)) {
+  sources_.check_kernels(declarations_);
+}
 
 Build::Build(const Recipe& recipe, Compiler& compiler)
     : recipe_(recipe), compiler_(compiler), sources_(recipe.sources()) {
@@ -81,6 +87,7 @@ Build::Product Build::compile(const Record& record) const {
                   .sources = sources_.files(),
                   .code = std::move(compiled.code),
                   .listing = std::move(compiled.listing)};
+    binary.sources.front().name = recipe_.origin().path.filename();  // a label, as the record's name is
     for (std::size_t i = 0; i < binary.entry_points.size(); ++i) {
       binary.entry_points[i].name = declarations.entry_points[i];
       binary.entry_points[i].parameters = read_signature(binary.code, i);
@@ -89,13 +96,9 @@ Build::Product Build::compile(const Record& record) const {
     return {std::move(binary), sources_.with_real_paths(compiled.log)};
   } catch (const Error& error) {
     if (error.code() != Errc::compile_failed) throw;
-    const std::string log = sources_.with_real_paths(error.what());
-    const bool declaration_at_fault = log.find("ONCEJIT_RECORD") != std::string::npos;
-    base::fail(Errc::compile_failed, "{} does not compile:\n{}{}", describe(record), base::trim(log),
-               declaration_at_fault
-                   ? "\nA declared kernel must be a __global__ function whose template parameters are "
-                     "the declared ones, in their order."
-                   : "");
+    base::fail(Errc::compile_failed, "{} does not compile:\n{}{}", describe(record),
+               explained_log(sources_.with_real_paths(error.what()), recipe_.origin().path.native()),
+               sources_.refused_macros_in(error.what()));
   }
 }
 

@@ -20,6 +20,7 @@ void check_accepted(const oncejit::jit::Recipe& recipe) {
 
   const auto files = recipe.sources().flattened();
   for (const auto& directive : scan(files[0].text)) {
+    insist(!is_declaration(directive));
     if (directive.name != "include") continue;
     insist(std::ranges::any_of(
         files, [&](const MemoryFile& file) { return directive.rest.starts_with('"' + file.name + '"'); }));

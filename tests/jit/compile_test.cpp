@@ -90,6 +90,65 @@ TEST_CASE_METHOD(CompileFixture, "a compiler's error names the user's file and l
   CHECK(engine.counters().compile_failures == 2);
 }
 
+TEST_CASE_METHOD(CompileFixture, "a compiler's error quotes the line that it names", "[compile]") {
+  const std::string target = any_compiler();
+  sandbox.write("my kernels/bad.cuh", "#pragma once\n__device__ int f() { return one + 1; }\n");
+  CHECK_THROWS_WITH(compile("#pragma oncejit specialize T: f16\n#include \"bad.cuh\"\n"
+                            "template <class T> __global__ void k(T* x) { *x = two + 2; }",
+                            target),
+                    ContainsSubstring("return one + 1;") && ContainsSubstring("*x = two + 2;"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "a template that ends too early is told so", "[compile]") {
+  const std::string target = any_compiler();
+  for (const char* text : {"__global__ void k() {", "__global__ void k() {}\nnamespace open {"}) {
+    CHECK_THROWS_WITH(compile(text, target), ContainsSubstring(path("k.cu") + ": the file ends inside") &&
+                                                 !ContainsSubstring("signature"));
+  }
+}
+
+TEST_CASE_METHOD(CompileFixture, "a kernel that is no template cannot ignore its declarations", "[compile]") {
+  const std::string target = any_compiler();
+  CHECK_THROWS_WITH(compile("#pragma oncejit specialize BLOCK: 64\n#ifndef BLOCK\n#define BLOCK 128\n#endif\n"
+                            "extern \"C\" __global__ void k(int* x) { *x = BLOCK; }",
+                            target),
+                    names_place(path("k.cu"), 1, target) && ContainsSubstring("defines no macro"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "bf16 is the template's own type where it has one", "[compile]") {
+  const std::string target = any_compiler();
+  for (const auto& [before, type] : std::vector<std::pair<std::string, std::string>>{
+           {"", "bf16*"},
+           {"using namespace oncejit;", "bf16*"},
+           {"struct Own { short bits; };\nusing bf16 = Own;", "struct of 2 bytes*"},
+       }) {
+    const Binary binary = compile(
+        "#pragma oncejit specialize T: bf16\n" + before + "\ntemplate <class T> __global__ void k(T*) {}",
+        target);
+    CHECK(to_string(binary.entry_points.at(0).parameters.at(0)) == type);
+  }
+}
+
+TEST_CASE_METHOD(CompileFixture, "a macro that wraps __has_include gives the true answer or is refused",
+                 "[compile]") {
+  const std::string target = any_compiler();
+  sandbox.write("my kernels/extra.h", "");
+  const std::string before =
+      "#define HAVE(x) __has_include(x)\n#define MY_HAS_INCLUDE(x) __has_include(x)\n__global__ void k() "
+      "{}\n";
+  CHECK_NOTHROW(compile(
+      before + "#if !MY_HAS_INCLUDE(\"extra.h\") || MY_HAS_INCLUDE(<absent.h>)\n#error\n#endif", target));
+  CHECK_NOTHROW(compile(
+      before +
+          "#define NO_HAS_INCLUDE(...) 0\n#if NO_HAS_INCLUDE(<a.h>)\n#error\n#endif\n"
+          "#define SIZE(x) has_include(x) + has_include(\"\")\n"
+          "constexpr int has_include(const char* text) { return *text; }\nstatic_assert(SIZE(\"a\") == 'a');",
+      target));
+  CHECK_THROWS_WITH(
+      compile(before + "#if HAVE(\"extra.h\")\n#endif", target),
+      names_place(path("k.cu"), 5, target) && ContainsSubstring("k.cu:2: HAVE: this macro would hide"));
+}
+
 TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refused where it is reached",
                  "[compile]") {
   const std::string target = any_compiler();
@@ -100,6 +159,7 @@ TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refuse
            {"#include HEADER", "named by a macro"},
            {"#include_next <outside.h>", "#include_next would escape"},
            {"#if __has_include(HEADER)\n#endif", "named by a macro"},
+           {"#if __has_include_next(<outside.h>)\n#endif", "__has_include_next would escape"},
            {"#include <vector>", "cannot find <vector>"},
        }) {
     const std::string before = base::format("#define HEADER \"{}\"\n__global__ void k() {{}}\n", outside);
@@ -209,11 +269,21 @@ TEST_CASE_METHOD(CompileFixture, "an unknown target is an error that lists known
   }
 }
 
+TEST_CASE_METHOD(CompileFixture, "every compiler takes the options that restate a default", "[compile]") {
+  const std::string target = any_compiler();
+  CHECK_NOTHROW(
+      compile("__global__ void k() {}", target,
+              {.compiler_options = {"--fmad=true", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"}}));
+}
+
 TEST_CASE_METHOD(CompileFixture, "options reach the compiler", "[compile]") {
   const std::string text = "__global__ void k(float* x) { *x = sinf(*x) * FACTOR; }";
   CHECK_THAT(
       compile(text, "sm_90", {.compiler_options = {"-DFACTOR=2", "-use_fast_math", "-lineinfo"}}).listing,
       ContainsSubstring("sin.approx") && ContainsSubstring(".loc"));
+  CHECK_THAT(
+      compile(text, "sm_90", {.compiler_options = {"-DFACTOR=3", "--use_fast_math", "--ftz=false"}}).listing,
+      ContainsSubstring("sin.approx") && !ContainsSubstring("mul.ftz"));
   CHECK_THAT(
       compile(text, "sm_90", {.compiler_options = {"-DFACTOR=2", "--arch-specific", "--std=c++17"}}).listing,
       !ContainsSubstring("sin.approx") && ContainsSubstring(".target sm_90a"));

@@ -226,7 +226,7 @@ TEST_CASE_METHOD(KeysFixture, "a template saved or typed another way is the clea
   CHECK(ask() == "first_use");
   for (const std::string& text :
        {replaced(clean, "\n", "\r\n"), replaced(clean, "\n", "\r"), "\xef\xbb\xbf" + clean,
-        clean.substr(0, clean.size() - 1),
+        clean.substr(0, clean.size() - 1), clean + "\n\n", replaced(clean, "#pragma", " \t#pragma"),
         replaced(clean, "pragma oncejit specialize ", "\tpragma\toncejit\tspecialize\t"),
         replaced(clean, ": 1 2", " : 1, 2,"), replaced(clean, ": 1 2", ": 1..2"),
         replaced(clean, ": 1 2", ": 1 /* 3 */ 2  // 4")}) {
@@ -241,6 +241,14 @@ TEST_CASE_METHOD(KeysFixture, "a template saved or typed another way is the clea
   const Template continued = engine.load(sandbox.path() / "a/fill.cu", options);
   CHECK(continued.parameters().at(1).values == std::vector<std::string>{"1", "2"});
   CHECK(run(continued, engine) == 7);
+}
+
+TEST_CASE_METHOD(KeysFixture, "an entry holds its template under its file's name, ready to load again",
+                 "[keys]") {
+  sandbox.write("a/my fill.cu", fill_source);
+  CHECK(ask("a/my fill.cu") == "first_use");
+  CHECK(last->sources.at(0).name == "my fill.cu");
+  CHECK(last->sources.at(0).text == fill_source);
 }
 
 TEST_CASE_METHOD(KeysFixture, "a declaration or include inside a comment or a string is none", "[keys]") {

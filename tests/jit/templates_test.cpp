@@ -103,6 +103,8 @@ TEST_CASE_METHOD(TemplateFixture, "a wrong declaration gets its file, its line a
       {"specialize a: 1 f16", "different kinds"},
       {"specialize a: 0.5", "pass a fraction to the kernel as an argument"},
       {"specialize a: tunable 1", "goes after the last value"},
+      {"specialize T: float unsigned char", "'unsigned char' would be two values"},
+      {"specialize T: long long", "write i8 to i64"},
       {"specialize a:", "has no values"},
       {"specialize a 1 2", "NAME: VALUE"},
       {"specialize a:\xc2\xa0"
@@ -116,6 +118,43 @@ TEST_CASE_METHOD(TemplateFixture, "a wrong declaration gets its file, its line a
   }));
   CHECK_THROWS_WITH(declare("#pragma oncejit " + declaration),
                     StartsWith(at_line(2)) && ContainsSubstring(message));
+}
+
+TEST_CASE_METHOD(TemplateFixture, "a mistyped pragma is refused, not ignored", "[templates]") {
+  for (const char* pragma : {" OnceJIT specialize", " oncejit: specialize", "\xc2\xa0oncejit specialize",
+                             " oncejit\xc2\xa0specialize"}) {
+    CHECK_THROWS_WITH(declare(base::format("#pragma{} a: 1", pragma)), StartsWith(at_line(2)));
+  }
+  CHECK_NOTHROW(declare("#pragma once\n#pragma oncejitter"));
+}
+
+TEST_CASE_METHOD(TemplateFixture, "a type is asked for by the name that declared it", "[templates]") {
+  const Template loaded = declare("#pragma oncejit specialize T: float int");
+  CHECK(loaded.specialize({{"T", "float"}}) == loaded.specialize({{"T", f32}}));
+  CHECK(loaded.allows({"T", "int"}));
+  CHECK_THROWS_WITH(loaded.specialize({{"T", "double"}}), ContainsSubstring("T is double"));
+}
+
+TEST_CASE_METHOD(TemplateFixture, "parameters in another order are refused, in any case style and any file",
+                 "[templates]") {
+  const std::string declarations =
+      "#pragma oncejit specialize tile_m: 1\n#pragma oncejit specialize tile_n: 2\n";
+  for (const char* head : {"int TILE_N, int TILE_M", "int TileN, int other", "int other, int tile_m",
+                           "class T = Pair<int, int>, int tile_m = 1 << 2, int tile_n = 0"}) {
+    const std::string kernel = base::format("template <{}>\n__global__ void k() {{}}", head);
+    CHECK_THROWS_WITH(declare(declarations + kernel), StartsWith(at_line(5) + "k takes <"));
+    sandbox.write("k.cuh", kernel);
+    CHECK_THROWS_WITH(declare(declarations + "#include \"k.cuh\""), ContainsSubstring("k.cuh:2: k takes <"));
+  }
+  for (const char* text : {
+           "template <int m, int n> __global__ void k(int tile_n, int tile_m) {}",
+           "template <int tile_m = f(1, 2), Of<int, tile_m> tile_n, int area = tile_n * tile_m> __global__ "
+           "void k();",
+           "template <int tile_n, int tile_m> __device__ void k();",
+           "template <int tile_n, int tile_m> __global__ void other() { k(); }",
+       }) {
+    CHECK_NOTHROW(declare(declarations + text));
+  }
 }
 
 TEST_CASE_METHOD(TemplateFixture, "a template that would be misread is refused", "[templates]") {

@@ -16,14 +16,18 @@ struct KnownOption {
   std::string_view host;
 };
 
-constexpr std::array<KnownOption, 18> known_options{{
+constexpr std::array<KnownOption, 22> known_options{{
     {"--std=c++17", "-std=c++17", "-std=c++17"},
     {"--std=c++20", "-std=c++20", "-std=c++20"},
     {"--use_fast_math", "-ffast-math", ""},
     {"--fmad=false", "-ffp-contract=off", ""},
+    {"--fmad=true", "-ffp-contract=fast", ""},
     {"--ftz=true", "-fgpu-flush-denormals-to-zero", ""},
+    {"--ftz=false", "-fno-gpu-flush-denormals-to-zero", ""},
     {"--prec-div=false", "", ""},
+    {"--prec-div=true", "", ""},
     {"--prec-sqrt=false", "", ""},
+    {"--prec-sqrt=true", "", ""},
     {"--maxrregcount=", "", ""},
     {"--extra-device-vectorization", "", ""},
     {"--restrict", "", ""},

@@ -5,14 +5,12 @@
 #include <optional>
 
 #include "base/text.hpp"
-#include "jit/source/scanner.hpp"
 #include "jit/source/shape_names.hpp"
 
 namespace oncejit::jit {
 namespace {
 
 constexpr std::size_t most_values = 64;
-constexpr std::size_t most_parameters = 32;
 constexpr std::size_t most_entry_points = 64;
 constexpr std::uint64_t most_specializations = std::uint64_t{1} << 32U;
 
@@ -44,24 +42,30 @@ bool holds(const Range& range, const Item& item) {
   return std::find(range.begin(), range.end(), item) != range.end();
 }
 
+/// As `unsigned char` and `long long` do.
+bool make_one_type(std::string_view first, std::string_view second) {
+  return holds(Tokens{"signed", "unsigned", "short", "long"}, first) &&
+         holds(Tokens{"char", "short", "int", "long", "double"}, second);
+}
+
 class DeclarationParser {
  public:
   explicit DeclarationParser(std::string_view label) : label_(label) {}
 
   Declarations parse(std::string_view text) && {
-    std::vector<Word> words;
     std::size_t copied = 0;
     int conditionals = 0;
-    for (const auto& directive : scan(text, &words)) {
+    for (const auto& directive : scan(text)) {
       if (directive.name.starts_with("if")) ++conditionals;
       if (directive.name == "endif") --conditionals;
-      if (directive.name != "pragma" || !(directive.rest + ' ').starts_with("oncejit ")) continue;
+      if (!is_declaration(directive)) continue;
       line_ = directive.line;
       if (conditionals > 0)
         refuse("a declaration cannot be conditional; move it out of the #if, or comment it out");
-      const std::string spelling = parse_one(base::trim(std::string_view(directive.rest).substr(7)));
+      const std::string spelling = parse_one(directive.rest);
       result_.text.append(text.substr(copied, directive.begin - copied));
-      result_.text.append("// #pragma oncejit ").append(spelling).append(line_padding(text, directive));
+      result_.text.erase(result_.text.find_last_not_of(" \t") + 1);
+      result_.text.append("#pragma oncejit ").append(spelling).append(line_padding(text, directive));
       copied = directive.end;
     }
     result_.text.append(text.substr(copied));
@@ -69,8 +73,6 @@ class DeclarationParser {
     line_ = 1;
     if (result_.entry_points.empty()) refuse("no kernel is declared; add '#pragma oncejit kernel NAME'");
     sort_out_expectations();
-    std::erase_if(words, [](const Word& word) { return word.in_directive; });
-    check_parameter_order(words);
     return std::move(result_);
   }
 
@@ -82,12 +84,15 @@ class DeclarationParser {
   }
 
   /// Gives the declaration's one spelling.
-  std::string parse_one(std::string_view declaration) {
-    const auto keyword = declaration.substr(0, declaration.find(' '));
-    const auto rest = declaration.substr(keyword.size());
-    if (std::ranges::any_of(declaration, [](char letter) { return letter < ' ' || letter > '~'; })) {
+  std::string parse_one(std::string_view pragma) {
+    if (std::ranges::any_of(pragma, [](char letter) { return letter < ' ' || letter > '~'; })) {
       refuse("the declaration holds a character outside ASCII, such as a no-break space; type it again");
     }
+    if (!pragma.starts_with("oncejit "))
+      refuse("write '#pragma oncejit', a space, and then kernel, specialize or expect");
+    const auto declaration = base::trim(pragma.substr(pragma.find(' ')));
+    const auto keyword = declaration.substr(0, declaration.find(' '));
+    const auto rest = declaration.substr(keyword.size());
     if (keyword == "kernel") return "kernel " + parse_kernel(base::split(rest, " ,"));
     if (keyword != "specialize" && keyword != "expect") {
       refuse("unknown declaration '{}'; write kernel, specialize or expect", keyword);
@@ -127,13 +132,17 @@ class DeclarationParser {
           "kernel as an argument. If it is a tile's size, name it so, as in 'tokens_per_block'",
           parameter.name);
     }
-    if (holds(parameter_names(), parameter.name))
+    if (holds(result_.parameter_names(), parameter.name))
       refuse("'{}' is declared twice; merge the two", parameter.name);
     parameter.tunable = !values.empty() && values.back() == "tunable";
     if (parameter.tunable) values.pop_back();
     if (values.empty()) refuse("'{0}' has no values; list them, as in '{0}: 64 128'", parameter.name);
     for (std::size_t i = 0; i < values.size(); ++i) {
-      if (values[i].find("..") == std::string_view::npos) {
+      if (i + 1 < values.size() && make_one_type(values[i], values[i + 1])) {
+        refuse(
+            "'{} {}' would be two values; write i8 to i64 or u8 to u64, or give the type a name with 'using'",
+            values[i], values[i + 1]);
+      } else if (values[i].find("..") == std::string_view::npos) {
         add_value(parameter, values[i]);
       } else if (i + 1 < values.size() && values[i + 1] == "step") {
         add_range(parameter, values[i], i + 2 < values.size() ? values[i + 2] : "");
@@ -215,47 +224,23 @@ class DeclarationParser {
     }
   }
 
-  /// Two integers declared in the wrong order would compile, and give wrong results.
-  void check_parameter_order(const std::vector<Word>& words) {
-    const auto declared = parameter_names();
-    std::vector<std::string> written;
-    bool in_template_head = false;
-    for (const auto& word : words) {
-      if (word.text == "template" || word.text == ";" || word.text == "{") {
-        in_template_head = word.text == "template";
-        written.clear();
-      } else if (in_template_head && holds(declared, word.text) && !holds(written, word.text)) {
-        written.push_back(word.text);
-      } else if (in_template_head && is_entry_point(word.text)) {
-        line_ = word.line;
-        if (written.size() == declared.size() && written != declared) {
-          refuse("{} takes <{}>, but the declarations give <{}>; put both in one order", word.text,
-                 base::join(written, ", "), base::join(declared, ", "));
-        }
-        in_template_head = false;
-      }
-    }
-  }
-
-  [[nodiscard]] bool is_entry_point(const std::string& word) const {
-    return std::ranges::any_of(result_.entry_points, [&](const std::string& name) {
-      return name == word || name.ends_with("::" + word);
-    });
-  }
-
-  [[nodiscard]] std::vector<std::string> parameter_names() const {
-    std::vector<std::string> names;
-    names.reserve(result_.parameters.size());
-    for (const auto& parameter : result_.parameters) names.push_back(parameter.name);
-    return names;
-  }
-
   std::string_view label_;
   int line_ = 1;
   Declarations result_;
 };
 
 }  // namespace
+
+std::vector<std::string> Declarations::parameter_names() const {
+  std::vector<std::string> names(parameters.size());
+  std::ranges::transform(parameters, names.begin(), &Parameter::name);
+  return names;
+}
+
+bool is_declaration(const Directive& directive) {
+  const std::string_view rest(std::ranges::find_if(directive.rest, is_word_letter), directive.rest.end());
+  return directive.name == "pragma" && base::lower_case(leading_word(rest)) == "oncejit";
+}
 
 Declarations parse_declarations(std::string_view text, std::string_view label) {
   return DeclarationParser(label).parse(text);
@@ -264,9 +249,9 @@ Declarations parse_declarations(std::string_view text, std::string_view label) {
 Value parse_value(std::string_view text) {
   if (const auto integer = parse_integer(text)) return *integer;
   if (text == "true" || text == "false") return text == "true";
-  if (text == "float") return f32;
-  if (text == "double") return f64;
-  if (text == "int") return i32;
+  for (const auto& [name, dtype] : cpp_type_names) {
+    if (text == name.text) return dtype;
+  }
   return Name(text);
 }
 

@@ -1,43 +1,72 @@
 #include "jit/source/include_site.hpp"
 
 #include "base/text.hpp"
+#include "jit/source/declarations.hpp"
 
 namespace oncejit::jit {
 
-std::optional<IncludeSite> include_site(const Directive& directive) {
-  const std::string_view rest = directive.rest;
-  IncludeSite site;
-  const auto add_reference = [&](std::size_t begin) {
-    if (begin >= rest.size() || (rest[begin] != '"' && rest[begin] != '<')) return false;
-    const auto end = rest.find(rest[begin] == '"' ? '"' : '>', begin + 1);
-    if (end == std::string_view::npos) return false;
-    const auto name = rest.substr(begin + 1, end - begin - 1);
-    if (name.starts_with('/')) {
-      site.refusal =
-          "an absolute path would tie the key to this machine; use a relative name and an include folder";
-    } else {
-      site.references.push_back({begin, std::string(name), rest[begin] == '"'});
-    }
-    return true;
-  };
+namespace {
 
+/// Adds the `"name"` or `<name>` at `begin` of `rest` to the site. Gives where it ends, or `npos` for none.
+std::size_t add_reference(IncludeSite& site, std::string_view rest, std::size_t begin) {
+  if (begin >= rest.size() || (rest[begin] != '"' && rest[begin] != '<')) return std::string_view::npos;
+  const auto end = rest.find(rest[begin] == '"' ? '"' : '>', begin + 1);
+  if (end == std::string_view::npos) return end;
+  const auto name = rest.substr(begin + 1, end - begin - 1);
+  if (name.starts_with('/')) {
+    site.refusal =
+        "an absolute path would tie the key to this machine; use a relative name and an include folder";
+  } else {
+    site.references.push_back({begin, std::string(name), rest[begin] == '"'});
+  }
+  return end;
+}
+
+/// Libraries wrap `__has_include` in macros such as _CCCL_HAS_INCLUDE, so a test is known by the end of its
+/// name. A wrapper of another name would hide the header's name from the key.
+void add_existence_tests(IncludeSite& site, const Directive& directive) {
+  constexpr std::string_view test = "has_include";
+  constexpr std::string_view next = "_next";
+  const std::string_view rest = directive.rest;
+  const std::string lower = base::lower_case(rest);
+  const bool is_wrapper = directive.name == "define" && leading_word(lower).ends_with(test);
+  for (auto at = lower.find(test); at != std::string::npos; at = lower.find(test, at)) {
+    // In a macro's body, a plain `has_include` may be a function of the user's.
+    const bool is_code = directive.name == "define" && rest[at] == 'h' && !rest.substr(0, at).ends_with("__");
+    at += test.size();
+    if (is_code) continue;
+    const bool skips_folders = std::string_view(lower).substr(at).starts_with(next);
+    const auto bracket = rest.find_first_not_of(' ', at + (skips_folders ? next.size() : 0));
+    if (bracket == std::string_view::npos || rest[bracket] != '(') continue;
+    if (skips_folders) {
+      site.refusal = "__has_include_next would escape the key; use __has_include";
+      return;
+    }
+    const auto operand = rest.find_first_not_of(' ', bracket + 1);
+    at = add_reference(site, rest, operand);
+    if (at != std::string_view::npos) continue;
+    if (!is_wrapper || operand == std::string_view::npos || rest[operand] == '<' || rest[operand] == '"') {
+      site.refusal = directive.name == "define"
+                         ? "this macro would hide a header's name from the key; end its name in HAS_INCLUDE"
+                         : macro_include_refusal;
+      return;
+    }
+    at = operand;
+  }
+}
+
+}  // namespace
+
+std::optional<IncludeSite> include_site(const Directive& directive) {
+  if (is_declaration(directive)) return IncludeSite{.directive = directive};
+  IncludeSite site;
   if (directive.name == "include") {
-    site.by_macro = !add_reference(0);
+    site.by_macro = add_reference(site, directive.rest, 0) == std::string_view::npos;
     if (site.by_macro) site.refusal = macro_include_refusal;
   } else if (directive.name == "include_next" || directive.name == "import" || directive.name == "embed") {
     site.refusal = base::format("#{} would escape the key; use #include", directive.name);
   } else if (directive.name == "if" || directive.name == "elif" || directive.name == "define") {
-    // Libraries wrap the test in macros such as _CCCL_HAS_INCLUDE, so it is known by the end of its name.
-    constexpr std::string_view test = "has_include";
-    const std::string lower = base::lower_case(rest);
-    for (auto at = lower.find(test); at != std::string::npos; at = lower.find(test, at + 1)) {
-      const auto bracket = rest.find_first_not_of(' ', at + test.size());
-      if (bracket == std::string_view::npos || rest[bracket] != '(') continue;
-      if (!site.references.empty() && at <= site.references.back().begin + site.references.back().name.size())
-        continue;
-      if (!add_reference(rest.find_first_not_of(' ', bracket + 1)) && directive.name != "define")
-        site.refusal = macro_include_refusal;
-    }
+    add_existence_tests(site, directive);
   }
   if (site.references.empty() && site.refusal.empty()) return std::nullopt;
   site.directive = directive;

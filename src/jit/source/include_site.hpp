@@ -20,7 +20,7 @@ struct Reference {
   std::optional<std::size_t> unit;  // the file that it names, once that is found
 };
 
-/// A directive that makes the compiler look for files.
+/// A directive that the compiler must not see as it is: one that looks for files, or a declaration.
 struct IncludeSite {
   Directive directive;
   std::vector<Reference> references;

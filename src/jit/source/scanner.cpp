@@ -66,7 +66,7 @@ class Scanner {
     } else if (is_word_letter(letter)) {
       take_word();
     } else {
-      if (letter == ';' || letter == '{' || letter == '(') note({&letter, 1});
+      if (std::string_view(";{()<>,=").find(letter) != std::string_view::npos) note({&letter, 1});
       take();
     }
   }
@@ -168,6 +168,7 @@ std::string clean_text(std::string_view text, std::string_view label) {
     if (last != std::string_view::npos && line[last] == '\\') line = line.substr(0, last + 1);
     clean.append(line).push_back('\n');
   }
+  while (clean.ends_with("\n\n") && !clean.ends_with("\\\n\n")) clean.pop_back();
   return clean;
 }
 

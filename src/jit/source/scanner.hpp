@@ -16,14 +16,14 @@ struct Directive {
   std::string rest;  // what follows the name, on one line and without comments
 };
 
-/// An identifier, or one of `;`, `{` and `(`, outside comments and literals.
+/// An identifier, or one letter of `;{()<>,=`, outside comments and literals.
 struct Word {
   std::string text;
   int line = 0;
   bool in_directive = false;
 };
 
-/// `text` as every editor's way of saving it should be read: no byte-order mark, LF line ends, a last
+/// `text` as every editor's way of saving it should be read: no byte-order mark, LF line ends, one last
 /// newline, and no blanks after a continuing backslash. `label` names the file in errors.
 std::string clean_text(std::string_view text, std::string_view label);
 
@@ -42,6 +42,9 @@ constexpr bool is_word_letter(char letter) {
 constexpr bool is_file_name_letter(char letter) {
   return is_word_letter(letter) || letter == '.' || letter == '-' || letter == '/';
 }
+
+/// `c` of `a::b::c`.
+constexpr std::string_view unqualified(std::string_view name) { return name.substr(name.rfind(':') + 1); }
 
 /// The identifier or number that `text` starts with, which may be empty.
 std::string_view leading_word(std::string_view text);

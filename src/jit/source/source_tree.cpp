@@ -16,9 +16,7 @@ constexpr int most_include_depth = 100;
 constexpr std::size_t most_files = 10'000;
 constexpr std::size_t most_total_bytes = std::size_t{128} << 20U;
 
-/// Refuses what a user's file may not hold.
-void check_own_file(const std::vector<Directive>& directives, const std::vector<Word>& words,
-                    const Origin& origin) {
+void check_no_clock(const std::vector<Word>& words, const Origin& origin) {
   for (const auto& word : words) {
     if (word.text == "__TIME__" || word.text == "__DATE__" || word.text == "__TIMESTAMP__") {
       base::fail(Errc::invalid_template,
@@ -26,8 +24,11 @@ void check_own_file(const std::vector<Directive>& directives, const std::vector<
                  origin.path.native(), word.line, word.text);
     }
   }
+}
+
+void check_no_declaration(const std::vector<Directive>& directives, const Origin& origin) {
   for (const auto& directive : directives) {
-    if (directive.name == "pragma" && directive.rest.starts_with("oncejit ")) {
+    if (is_declaration(directive)) {
       base::fail(Errc::invalid_template, "{}:{}: a header cannot hold a declaration; move it to the template",
                  origin.path.native(), directive.line);
     }
@@ -78,13 +79,17 @@ void SourceTree::add_unit(std::string name, std::string text, Origin origin, int
                "{}: includes may nest {} deep, and hold {} files of {} MiB in all; include less",
                origin.path.native(), most_include_depth, most_files, most_total_bytes >> 20U);
   }
-  const bool own = !first_vendor_unit_ && origin.kind != Origin::Kind::builtin;
+  const bool own = !first_vendor_unit_ && (depth == 0 || origin.kind != Origin::Kind::builtin);
   std::vector<Word> words;
   const auto directives = scan(text, own ? &words : nullptr);
-  if (own) check_own_file(directives, words, origin);
+  check_no_clock(words, origin);
+  if (depth > 0) check_no_declaration(directives, origin);
 
   const Hash hash = cache::hash_of(text);
-  Unit unit{.file = {std::move(name), hash, std::move(text)}, .origin = std::move(origin), .depth = depth};
+  Unit unit{.file = {std::move(name), hash, std::move(text)},
+            .origin = std::move(origin),
+            .depth = depth,
+            .kernels = kernel_heads(words)};
   for (const auto& directive : directives) {
     if (auto site = include_site(directive)) unit.sites.push_back(std::move(*site));
     if (directive.name == "define") macros_.add(directive.rest);
@@ -183,6 +188,11 @@ Hash SourceTree::vendor_hash() const {
   return hasher.finish();
 }
 
+void SourceTree::check_kernels(const Declarations& declarations) const {
+  for (const auto& unit : units_)
+    check_parameter_order(declarations, unit.kernels, unit.origin.path.native());
+}
+
 std::vector<SourceFile> SourceTree::files() const {
   std::vector<SourceFile> files;
   for (std::size_t unit = 0; unit < first_vendor_unit_.value_or(units_.size()); ++unit)
@@ -198,30 +208,36 @@ std::string SourceTree::flat_name(std::size_t unit) const {
 
 std::string SourceTree::rewritten(const IncludeSite& site) const {
   const Directive& directive = site.directive;
+  if (is_declaration(directive)) return "";
   std::string refusal = site.refusal;
   if (refusal.empty() && site.by_macro) return "#include " + directive.rest;
   if (refusal.empty() && directive.name == "include" && !site.references[0].unit) {
     refusal = base::format(
-        "cannot find {}; add its folder to the include folders. Kernels have no host headers: "
-        "<oncejit/device.cuh> has "
-        "the fixed-width types",
+        "cannot find {}; add its folder to the include folders. Kernels have no host headers: math functions "
+        "need none, and <oncejit/device.cuh> has the fixed-width types",
         directive.rest);
   }
   if (!refusal.empty()) {
-    // A conditional stays one. Calling an undefined name fails it, and the compiler shows the line.
-    if (directive.name.ends_with("if"))
-      return base::format("#{} oncejit_refuses(\"{}\")", directive.name, refusal);
+    // A conditional stays one, and a macro matters only where it is used. Calling an undefined name fails an
+    // `#if`, and the compiler shows the line.
+    const std::string failure = base::format("oncejit_refuses(\"{}\")", refusal);
+    if (directive.name.ends_with("if")) return base::format("#{} {}", directive.name, failure);
+    if (directive.name == "define") {
+      const auto name = leading_word(directive.rest);
+      const bool takes_arguments = std::string_view(directive.rest).substr(name.size()).starts_with('(');
+      return base::format("#define {}{} {}", name, takes_arguments ? "(...)" : "", failure);
+    }
     return "#error oncejit: " + refusal;
   }
 
-  std::string rest = directive.rest;
-  // From the right, so that each replacement leaves the earlier places as they are.
-  for (std::size_t i = site.references.size(); i-- > 0;) {
-    const Reference* const reference = &site.references[i];
-    const std::string name = reference->unit ? flat_name(*reference->unit) : "oncejit-absent-header";
-    rest.replace(reference->begin, reference->name.size() + 2, '"' + name + '"');
+  std::string text = base::format("#{} ", directive.name);
+  std::size_t copied = 0;
+  for (const auto& reference : site.references) {
+    text.append(directive.rest, copied, reference.begin - copied);
+    text += base::format("\"{}\"", reference.unit ? flat_name(*reference.unit) : "oncejit-absent-header");
+    copied = reference.begin + reference.name.size() + 2;
   }
-  return base::format("#{} {}", directive.name, rest);
+  return text.append(directive.rest, copied);
 }
 
 std::map<std::string, std::string> SourceTree::macro_forwarders() const {
@@ -277,6 +293,20 @@ std::string SourceTree::with_real_paths(std::string_view log) const {
     log.remove_prefix(piece.size());
   }
   return text;
+}
+
+std::string SourceTree::refused_macros_in(std::string_view log) const {
+  std::string lines;
+  for (const auto& unit : units_) {
+    for (const auto& site : unit.sites) {
+      const auto name = leading_word(site.directive.rest);
+      if (site.directive.name != "define" || site.refusal.empty() || log.find(name) == std::string_view::npos)
+        continue;
+      lines +=
+          base::format("\n{}:{}: {}: {}", unit.origin.path.native(), site.directive.line, name, site.refusal);
+    }
+  }
+  return lines;
 }
 
 }  // namespace oncejit::jit

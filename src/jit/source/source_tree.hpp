@@ -18,6 +18,7 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/source/header_macros.hpp"
 #include "jit/source/include_site.hpp"
+#include "jit/source/kernel_heads.hpp"
 
 namespace oncejit::jit {
 
@@ -49,6 +50,9 @@ class SourceTree {
   /// The same for the vendor's headers. It does not change with the user's text.
   [[nodiscard]] Hash vendor_hash() const;
 
+  /// Checks the kernels against their declarations, whichever file defines them.
+  void check_kernels(const Declarations& declarations) const;
+
   /// The template and the user's headers.
   [[nodiscard]] std::vector<SourceFile> files() const;
 
@@ -57,6 +61,8 @@ class SourceTree {
 
   /// A compiler's log with the flattened names turned back into the user's paths.
   [[nodiscard]] std::string with_real_paths(std::string_view log) const;
+  /// A line for each refused macro that a log names: NVRTC shows a macro's use, but not its definition.
+  [[nodiscard]] std::string refused_macros_in(std::string_view log) const;
 
  private:
   struct Unit {
@@ -64,6 +70,7 @@ class SourceTree {
     Origin origin;
     int depth = 0;
     std::vector<IncludeSite> sites;
+    std::vector<KernelHead> kernels;
   };
 
   void add_unit(std::string name, std::string text, Origin origin, int depth);

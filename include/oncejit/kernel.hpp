@@ -60,6 +60,9 @@ class ONCEJIT_API Kernel {
   /// Gets the binary for any target through the cache. This needs no GPU.
   Fetched compile(const Target& target) const;
 
+  /// The device that a launch with these would run on, to size a grid by.
+  [[nodiscard]] const DeviceInfo& device(Device device = {}, Stream stream = nullptr) const;
+
   /// Another entry point of the same module. `specialize` gives the first one declared.
   [[nodiscard]] Kernel entry(Name name) const;
 

@@ -11,16 +11,19 @@
 #define __grid_constant__
 #endif
 
-/// Stops the kernel unless `condition` holds, and the stream then reports a failure. The emulator and a build
-/// with `-G` also print `message`, a string literal. A kernel that can print, as one with `assert` can, takes
-/// 5 ms longer to start for the first time in a context.
+/// Stops the kernel unless `condition` holds, and the stream then reports a failure. On NVIDIA GPUs and the
+/// emulator it prints `message`, a string literal.
 #if defined(ONCEJIT_HIP)
-#define ONCEJIT_REQUIRE(condition, message) ((condition) ? void() : __builtin_trap())
-#elif defined(ONCEJIT_CUDA) && !defined(__CUDACC_DEBUG__)
+#define ONCEJIT_ASSERT(condition, message) ((condition) ? void() : __builtin_trap())
+#else
+#define ONCEJIT_ASSERT(condition, message) ((condition) ? void() : __assertfail(message, __FILE__, __LINE__, "", 1))
+#endif
+
+/// The same, but a GPU prints only with `-G`. The first kernel of a context that can print starts 5 ms later.
+#if defined(ONCEJIT_CUDA) && !defined(__CUDACC_DEBUG__)
 #define ONCEJIT_REQUIRE(condition, message) ((condition) ? void() : __trap())
 #else
-#define ONCEJIT_REQUIRE(condition, message) \
-  ((condition) ? void() : __assertfail(message, __FILE__, __LINE__, "", 1))
+#define ONCEJIT_REQUIRE ONCEJIT_ASSERT
 #endif
 
 namespace oncejit {
@@ -36,6 +39,29 @@ struct Quotient {
 ONCEJIT_DEVICE Quotient divide(u32 dividend, const Divisor& divisor) {
   const u32 whole = __umulhi(dividend * 2, divisor.multiplier) >> divisor.shift;
   return {whole, dividend - whole * divisor.value};
+}
+
+/// One instruction and a product. Results below 2^-126 come out as zero.
+ONCEJIT_DEVICE float quick_exp(float value) {
+#if defined(ONCEJIT_CUDA)
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(value * 1.44269504F));
+  return power;
+#else
+  return __expf(value);
+#endif
+}
+
+ONCEJIT_DEVICE float quick_inverse(float value) {
+#if defined(ONCEJIT_CUDA)
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
+  return inverse;
+#elif defined(ONCEJIT_HIP)
+  return __builtin_amdgcn_rcpf(value);
+#else
+  return 1 / value;
+#endif
 }
 
 /// A kernel launched with `overlap` calls this before it touches memory that earlier kernels use.

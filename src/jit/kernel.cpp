@@ -91,6 +91,10 @@ Fetched Kernel::compile(const Target& target) const {
   return specialization_->owner().engine().fetcher().fetch(*specialization_, target);
 }
 
+const DeviceInfo& Kernel::device(Device device, Stream stream) const {
+  return specialization_->owner().engine().context(device, stream).info();
+}
+
 Kernel Kernel::entry(Name name) const {
   return Kernel(*specialization_, specialization_->owner().entry_index(name));
 }

@@ -15,7 +15,7 @@ bool same_shape(const Tensor& left, const Tensor& right) {
 }
 
 bool same_view(const Tensor& left, const Tensor& right) {
-  if (left.data != right.data || !same_shape(left, right)) return false;
+  if (left.data != right.data || left.dtype != right.dtype || !same_shape(left, right)) return false;
   for (int i = 0; i < left.rank; ++i) {
     if (left.shape[i] > 1 && left.strides[i] != right.strides[i]) return false;
   }
@@ -83,6 +83,21 @@ void Checks::alike(Named input, Named model) const {
   }
 }
 
+void Checks::dense_floats(Named input, std::int64_t count) const {
+  if (!input.tensor || input.tensor.dtype != f32 || input.tensor.size() < count || !is_dense(input.tensor)) {
+    refuse("{} is {}, but must be dense f32 with room for {}", input.name, to_string(input.tensor), count);
+  }
+}
+
+bool is_dense(const Tensor& tensor) {
+  std::int64_t expected = 1;
+  for (int i = tensor.rank - 1; i >= 0; --i) {
+    if (tensor.shape[i] > 1 && tensor.strides[i] != expected) return tensor.size() == 0;
+    expected *= tensor.shape[i];
+  }
+  return true;
+}
+
 Device Checks::common_device(std::initializer_list<Named> tensors) const {
   const Named* placed = nullptr;
   for (const Named& each : tensors) {
@@ -103,7 +118,7 @@ Device Checks::common_device(std::initializer_list<Named> tensors) const {
   return placed != nullptr ? placed->tensor.device : Device();
 }
 
-void Checks::writable(Named output, Named input, std::initializer_list<Named> others) const {
+void Checks::writable(Named output, std::initializer_list<Named> inputs, std::initializer_list<Named> others) const {
   if (output.tensor.size() == 0) return;
   if (may_overlap_itself(output.tensor)) {
     refuse("{} holds an element twice, as an expanded tensor does; give it memory of its own", output.name);
@@ -114,7 +129,9 @@ void Checks::writable(Named output, Named input, std::initializer_list<Named> ot
              other.name);
     }
   };
-  if (!same_view(output.tensor, input.tensor)) keep_apart(input);
+  for (const Named& input : inputs) {
+    if (!same_view(output.tensor, input.tensor)) keep_apart(input);
+  }
   std::ranges::for_each(others, keep_apart);
 }
 

@@ -31,17 +31,23 @@ class Checks {
   /// Of one dtype and one shape.
   void alike(Named input, Named model) const;
 
+  /// f32 with no gaps, and at least `count` elements.
+  void dense_floats(Named input, std::int64_t count) const;
+
   /// The device of all the tensors. Each must have memory, aligned to its elements.
   [[nodiscard]] Device common_device(std::initializer_list<Named> tensors) const;
 
-  /// No element of `output` is written twice, and it shares no memory with `others`. It may be `input`
+  /// No element of `output` is written twice, and it shares no memory with `others`. It may be one of `inputs`
   /// itself. Like PyTorch, this lets two views with gaps pass where only a walk over their elements could
   /// tell.
-  void writable(Named output, Named input, std::initializer_list<Named> others) const;
+  void writable(Named output, std::initializer_list<Named> inputs, std::initializer_list<Named> others) const;
 
  private:
   std::string_view operation_;
 };
+
+/// Whether its elements lie in order with no gaps.
+bool is_dense(const Tensor& tensor);
 
 /// Whether each run of `count` elements along the last dimension, from a multiple of `count`, can be moved in
 /// aligned accesses of up to 16 bytes. True for no tensor.

@@ -1,18 +1,15 @@
 #include <algorithm>
-#include <limits>
 
 #include <oncejit/ops/rope.hpp>
 
-#include "ops/checks.hpp"
-#include "ops/divisor.hpp"
+#include "ops/indices.hpp"
+#include "ops/row_layout.hpp"
 #include "rope_arguments.hpp"
 
 namespace oncejit::ops {
 namespace {
 
 constexpr Checks rope_checks("rope");
-constexpr std::int64_t most_indices =
-    std::numeric_limits<std::int32_t>::max();  // the kernel counts in 31 bits
 constexpr std::int64_t general_heads_per_group = 8;
 
 void check_heads(const RopeArguments& given) {
@@ -84,8 +81,8 @@ Device check_memory(const RopeArguments& given) {
   const Named sin{"sin", given.sin};
   const Named positions{"positions", given.positions};
   const Device device = rope_checks.common_device({q, k, cos, sin, q_out, k_out, positions});
-  rope_checks.writable(q_out, q, {k, k_out, cos, sin, positions});
-  rope_checks.writable(k_out, k, {q, cos, sin, positions});
+  rope_checks.writable(q_out, {q}, {k, k_out, cos, sin, positions});
+  rope_checks.writable(k_out, {k}, {q, cos, sin, positions});
   return device;
 }
 
@@ -96,8 +93,6 @@ bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std:
          aligned(given.k) && aligned(given.q_out) && aligned(given.k_out) && aligned(given.cos) &&
          aligned(given.sin);
 }
-
-std::uint32_t narrow(std::int64_t count) { return static_cast<std::uint32_t>(count); }
 
 /// Each of the four is a dimension's number, or negative where the tensor has no such dimension.
 portable::RopeRows rows_of(const Tensor& tensor, int batch, int row, int column, int head = -1) {
@@ -141,7 +136,7 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
   const auto& [q, cos] = std::tie(arguments.q, arguments.cos);
   const std::int64_t head_dim = q.shape[3];
   const Kernel chosen = kernel(q.dtype, head_dim, arguments.interleaved);
-  const auto width = static_cast<std::int64_t>(16 / size_of(q.dtype));
+  const auto width = vector_width_of(q.dtype);
   const bool vectorized = takes_vector_path(arguments, rotary_dim, width);
   const std::int64_t heads_per_group =
       vectorized ? chosen.integer("heads_per_group") : general_heads_per_group;
@@ -150,11 +145,10 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
   const auto q_operand = operand_of(q, arguments.q_out, heads_per_group);
   const auto k_operand = operand_of(arguments.k, arguments.k_out, heads_per_group);
   const std::int64_t groups = q_operand.groups + k_operand.groups;
-  const auto divisor = [](std::int64_t value) { return divisor_of(std::max<std::int64_t>(value, 1)); };
   const Tensor& positions = arguments.positions;
-  portable::RopeArguments packed{.lanes = divisor(lanes),
-                                 .groups = divisor(groups),
-                                 .seq_len = divisor(q.shape[2]),
+  portable::RopeArguments packed{.lanes = divisor_of(lanes),
+                                 .groups = divisor_of(groups),
+                                 .seq_len = divisor_of(q.shape[2]),
                                  .pairs = narrow(head_dim / 2),
                                  .rotated_pairs = narrow(rotary_dim / 2),
                                  .table_rows = narrow(std::min(cos.shape[0], most_indices)),
@@ -168,20 +162,17 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
                                  .sin = table_of(arguments.sin),
                                  .positions = rows_of(positions, positions.rank - 2, positions.rank - 1, -1)};
 
-  // One launch, unless that would take 2^31 threads: some 2^36 elements with vectors.
   const std::int64_t block_size = chosen.integer("block_size");
-  const std::int64_t tokens = q.shape[0] * q.shape[2];
-  const std::int64_t tokens_per_launch = most_indices / std::max<std::int64_t>(groups * lanes, 1);
-  for (std::int64_t first = 0; first == 0 || first < tokens; first += tokens_per_launch) {
-    packed.first_token = narrow(first);
-    packed.threads = narrow(std::min(tokens - first, tokens_per_launch) * groups * lanes);
+  launch_in_parts(q.shape[0] * q.shape[2], groups * lanes, [&](std::uint32_t first_token, std::uint32_t threads) {
+    packed.first_token = first_token;
+    packed.threads = threads;
     chosen.launch({.grid = divide_up(packed.threads, block_size),
                    .block = block_size,
                    .stream = arguments.stream,
                    .device = device,
                    .overlap = true},
                   packed);
-  }
+  });
 }
 
 }  // namespace oncejit::ops

@@ -9,7 +9,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "ops/divisor.hpp"
+#include "ops/indices.hpp"
 #include "support/kernel_body.hpp"
 
 namespace {

@@ -18,10 +18,32 @@ def rope_inputs(device, batch, seq):
     return q, k, random(device, batch, seq, 64, grad=False), random(device, batch, seq, 64, grad=False)
 
 
+def rows(count, with_weight=False):
+    def make(device, batch, seq):
+        return *(random(device, batch, seq, 64) for _ in range(count)), *[random(device, 64)] * with_weight
+
+    return make
+
+
+def tokens(*weight_shape):
+    def make(device, batch, seq):
+        labels = torch.randint(40, (batch, seq), device=device)
+        return random(device, batch, seq, 64), *([random(device, *weight_shape)] if weight_shape else []), labels
+
+    return make
+
+
 # Each is a function, and a maker of its inputs for a batch size and a length.
 CASES = {
     "rope": (oncejit.torch.rope, rope_inputs),
     "rope_in_place": (lambda q, k, *tables: oncejit.torch.rope(q * 2, k * 2, *tables, inplace=True), rope_inputs),
+    "rms_norm": (lambda x, weight: oncejit.torch.rms_norm(x, weight, 1e-5), rows(1, True)),
+    "add_rms_norm": (lambda x, y, weight: oncejit.torch.add_rms_norm(x, y, weight, 1e-5, rounding="gemma"), rows(2, True)),
+    "swiglu": (oncejit.torch.swiglu, rows(2)),
+    "packed_geglu": (oncejit.torch.geglu, rows(1)),
+    "cross_entropy": (lambda x, labels: oncejit.torch.cross_entropy(x.flatten(0, 1), labels.flatten(), softcap=3.0), tokens()),
+    "linear_cross_entropy": (oncejit.torch.linear_cross_entropy, tokens(40, 64)),
+    "unreduced_linear_cross_entropy": (lambda *inputs: oncejit.torch.linear_cross_entropy(*inputs, reduction="none"), tokens(40, 64)),
 }
 
 

@@ -1,6 +1,7 @@
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from accuracy import DTYPES, seeded
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -40,9 +41,9 @@ def outputs_and_gradients(function, q, k, *rest, **options):
     return *outputs, *torch.autograd.grad(outputs, (q, k), [w.to(q.dtype) for w in weights])
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@seeded(40)
 @given(
-    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32]),
+    dtype=DTYPES,
     batch=st.integers(1, 3),
     seq=st.integers(1, 9),
     head_dim=st.sampled_from([6, 80, 96]),

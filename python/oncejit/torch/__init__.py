@@ -1,5 +1,9 @@
 """The built-in operations on PyTorch tensors, with autograd and torch.compile."""
 
+from oncejit.torch._cross_entropy import cross_entropy
+from oncejit.torch._gated import geglu, swiglu
+from oncejit.torch._linear_cross_entropy import linear_cross_entropy
+from oncejit.torch._rms_norm import add_rms_norm, rms_norm
 from oncejit.torch._rope import rope
 
-__all__ = ["rope"]
+__all__ = ["add_rms_norm", "cross_entropy", "geglu", "linear_cross_entropy", "rms_norm", "rope", "swiglu"]

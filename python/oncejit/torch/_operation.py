@@ -17,7 +17,7 @@ from oncejit._errors import InvalidArgumentError
 
 _library = torch.library.Library("oncejit", "DEF")  # type: ignore[no-untyped-call]
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
-_NO_TENSOR = frozenset((type(None), bool, int, float, str))
+_USUAL = _PLAIN | {type(None), bool, int, float, str}  # for these, a look-up is quicker than isinstance
 
 Save = Callable[[Any, tuple[Any, ...], Any], None]
 
@@ -42,8 +42,7 @@ def is_traced(*inputs: Any) -> bool:
     if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
         return True
     for each in inputs:
-        kind = type(each)
-        if kind not in _PLAIN and kind not in _NO_TENSOR and isinstance(each, Tensor):
+        if type(each) not in _USUAL and isinstance(each, Tensor):  # noqa: SIM110 (a generator is slower)
             return True
     return False
 

@@ -83,5 +83,6 @@ def rope(
             q.copy_(outputs[0])
             k.copy_(outputs[1])
     else:
-        outputs = _rope_in_place(q, k, cos, sin, positions, interleaved, rotary_dim, False)
+        run = _rope_in_place if torch.is_grad_enabled() else _run_in_place
+        outputs = run(q, k, cos, sin, positions, interleaved, rotary_dim, False)
     return outputs

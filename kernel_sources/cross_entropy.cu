@@ -1,0 +1,215 @@
+// Cross entropy of rows of logits against class labels, and its gradient. With z the (capped) logits, w the
+// class weights, e the smoothing and L = log(sum(exp(z))), a row's loss is
+//   (1 - e) w[label] (L - z[label]) + e / classes * sum(w (L - z)) + z_loss L^2.
+//
+// A row's threads stream over it once for L, keeping a running maximum, and once more for the gradient. Memory
+// bandwidth bounds both. When one launch does both, the second pass runs backwards, to find the row in L2.
+#include "cross_entropy_arguments.hpp"
+#include "rows.cuh"
+
+// clang-format off
+#pragma oncejit kernel cross_entropy cross_entropy_total scale_gradient
+#pragma oncejit specialize T: f16 bf16 f32
+// clang-format on
+
+using namespace oncejit;
+using portable::CrossEntropyArguments;
+using portable::GradientScale;
+using portable::Labels;
+using portable::RowStatistics;
+
+constexpr int vectors = portable::cross_entropy_vectors;
+#ifndef PREFETCH
+#define PREFETCH 2
+#endif
+constexpr float lowest_float = -3.4028234e38F;
+
+ONCEJIT_DEVICE i64 label_of(const Labels& labels, u32 row) {
+  const void* place = labels.data + row * labels.stride;
+  return labels.wide ? *static_cast<const i64*>(place) : *static_cast<const i32*>(place);
+}
+
+ONCEJIT_DEVICE bool is_class(const Labels& labels, i64 label) { return label != labels.ignored && static_cast<u64>(label) < labels.classes; }
+
+ONCEJIT_DEVICE float weight_of(const Labels& labels, u32 label) {
+  return labels.class_weights != nullptr && label < labels.classes ? labels.class_weights[label] : 1;
+}
+
+ONCEJIT_DEVICE float factor_of(const GradientScale& scale, u32 row) {
+  const float upstream = scale.constant * (scale.upstream != nullptr ? scale.upstream[row * scale.stride] : 1);
+  return scale.divisor != nullptr ? upstream / *scale.divisor : upstream;
+}
+
+template <class T>
+ONCEJIT_DEVICE float capped(float logit, float cap) {
+  if constexpr (sizeof(T) == 4) return cap * tanhf(logit / cap);
+  return fmaf(-2 * cap, quick_inverse(quick_exp(logit * (2 * quick_inverse(cap))) + 1), cap);
+}
+
+// One row, as a thread sees it.
+template <class T>
+struct Row {
+  static constexpr int width = vector_width<T>;
+  static constexpr int count = vectors * width;
+
+  const CrossEntropyArguments& arguments;
+  const char* logits;
+  u32 end;  // 0 for a row that is ignored
+
+  ONCEJIT_DEVICE u32 tile_width() const { return blockDim.x * count; }
+  ONCEJIT_DEVICE Columns columns_from(u32 start, u32 until) const { return {start + threadIdx.x * width, blockDim.x * width, until}; }
+
+  // Columns past the end come out as minus infinity.
+  ONCEJIT_DEVICE void load(const Columns& columns, float (&z)[count]) const {
+    Tile<T, vectors> tile;
+    tile.load(arguments.logits, logits, columns, __uint_as_float(0xff800000));
+#pragma unroll
+    for (int i = 0; i < count; ++i) z[i] = tile[i / width][i % width];
+    if (arguments.softcap == 0) return;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (columns.of(i / width) + i % width < end) z[i] = capped<T>(z[i], arguments.softcap);
+    }
+  }
+
+  ONCEJIT_DEVICE RowStatistics measure(u32 label) const {
+    // Read before the barriers, since another thread may then write the gradient over it.
+    float chosen = end > 0 ? *reinterpret_cast<const T*>(logits + label * arguments.logits.column_stride) : T(0);
+    float own_maximum = lowest_float;
+    float sums[3] = {};  // of exp(z - maximum), of w z and of w
+#pragma unroll 1
+    for (u32 start = 0; start < end; start += tile_width()) {
+      const Columns columns = columns_from(start, end);
+      float z[count];
+      load(columns, z);
+      Tile<T, vectors>::prefetch(arguments.logits, logits, columns_from(start + PREFETCH * tile_width(), end));
+      const float before = own_maximum;
+#pragma unroll
+      for (int i = 0; i < count; ++i) own_maximum = fmaxf(own_maximum, z[i]);
+      sums[0] *= exp_for<T>(before - own_maximum);
+#pragma unroll
+      for (int i = 0; i < count; ++i) sums[0] += exp_for<T>(z[i] - own_maximum);
+      if (arguments.smoothing == 0) continue;
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const u32 column = columns.of(i / width) + i % width;
+        const float weight = weight_of(arguments.labels, column);
+        if (column < end) sums[1] = fmaf(weight, z[i], sums[1]), sums[2] += weight;
+      }
+    }
+    float maximum[1] = {own_maximum};
+    reduce_row(maximum, Max(), lowest_float, 0);
+    sums[0] *= expf(own_maximum - maximum[0]);
+    reduce_row(sums, Sum(), 0, 1);
+    if (end == 0) return {};
+
+    if (arguments.softcap != 0) chosen = capped<T>(chosen, arguments.softcap);
+    const float log_sum = logf(sums[0]);
+    const float whole = maximum[0] + log_sum;
+    const float own_share = (1 - arguments.smoothing) * weight_of(arguments.labels, label);
+    const float even_share = arguments.smoothing / end;
+    return {maximum[0], log_sum, own_share + even_share * sums[2] + 2 * arguments.z_loss * whole,
+            own_share * (maximum[0] - chosen + log_sum) + even_share * fmaf(sums[2], whole, -sums[1]) + arguments.z_loss * whole * whole};
+  }
+
+  ONCEJIT_DEVICE void write_gradient(char* out, u32 label, const RowStatistics& statistics, float scale) const {
+    const u32 classes = arguments.labels.classes;
+    const float own_share = (1 - arguments.smoothing) * weight_of(arguments.labels, label);
+    const float even_share = arguments.smoothing / classes;
+#pragma unroll 1
+    for (u32 tile = (classes + tile_width() - 1) / tile_width(); tile-- > 0;) {
+      const Columns columns = columns_from(tile * tile_width(), classes);
+      Tile<T, vectors> result = {};
+      if (end > 0) {
+        float z[count], gradients[count];
+        load(columns, z);
+#pragma unroll
+        for (int i = 0; i < count; ++i) {
+          gradients[i] = statistics.softmax_factor * exp_for<T>(z[i] - statistics.maximum - statistics.log_sum);
+          if (label - columns.of(i / width) == i % width) gradients[i] -= own_share;
+        }
+        if (arguments.smoothing != 0) {
+#pragma unroll
+          for (int i = 0; i < count; ++i) gradients[i] -= even_share * weight_of(arguments.labels, columns.of(i / width) + i % width);
+        }
+        if (arguments.softcap != 0) {
+          const float inverse = 1 / arguments.softcap;
+#pragma unroll
+          for (int i = 0; i < count; ++i) gradients[i] *= fmaf(-z[i] * inverse, z[i] * inverse, 1);
+        }
+#pragma unroll
+        for (int i = 0; i < count; i += 2) result[i / width].set_two(i % width, gradients[i] * scale, gradients[i + 1] * scale);
+      }
+      result.store(arguments.gradient, out, columns);
+    }
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(1024) cross_entropy(const __grid_constant__ CrossEntropyArguments arguments) {
+  const u32 index = blockIdx.x * blockDim.y + threadIdx.y;
+  const bool present = index < arguments.rows;
+  wait_for_previous_kernel();
+  release_next_kernel();
+
+  const Labels& labels = arguments.labels;
+  const i64 label = present ? label_of(labels, index) : labels.ignored;
+  const bool counts = is_class(labels, label);
+  if (threadIdx.x == 0) ONCEJIT_ASSERT(counts || label == labels.ignored, "cross_entropy: a label is neither a class nor ignore_index");
+  const Row<T> row{arguments, arguments.logits.data + index * arguments.logits.outer_stride, counts ? labels.classes : 0};
+
+  RowStatistics statistics{};
+  if (arguments.measures) {
+    statistics = row.measure(static_cast<u32>(label));
+    if (present && threadIdx.x == 0) {
+      arguments.statistics[index] = statistics;
+      if (arguments.losses != nullptr) arguments.losses[index] = statistics.loss;
+    }
+  } else if (present) {
+    statistics = arguments.statistics[index];
+  }
+  if (present && arguments.gradient.data != nullptr) {
+    row.write_gradient(arguments.gradient.data + index * arguments.gradient.outer_stride, static_cast<u32>(label), statistics,
+                       factor_of(arguments.scale, index));
+  }
+}
+
+// One block adds up the rows' losses, and for a mean the weights of their labels, which it leaves in `divisor`.
+template <class T>
+__global__ void __launch_bounds__(1024) cross_entropy_total(const RowStatistics* statistics, u32 rows, Labels labels, bool mean, float* loss, float* divisor) {
+  wait_for_previous_kernel();
+  release_next_kernel();
+  double own[2] = {};  // a thread may add millions of rows
+#pragma unroll 4
+  for (u32 row = threadIdx.x; row < rows; row += blockDim.x) {
+    const i64 label = label_of(labels, row);
+    own[0] += statistics[row].loss;
+    if (is_class(labels, label)) own[1] += weight_of(labels, static_cast<u32>(label));
+  }
+  float sums[2] = {static_cast<float>(own[0]), static_cast<float>(own[1])};
+  reduce_row(sums, Sum(), 0, 0);
+  if (threadIdx.x != 0) return;
+  *divisor = mean ? sums[1] : 1;
+  if (loss != nullptr) *loss = sums[0] / *divisor;
+}
+
+// Scales a gradient that was summed in float, and rounds it to T. Both are dense and 16-byte aligned.
+template <class T>
+__global__ void __launch_bounds__(256) scale_gradient(const float* sums, T* gradient, i64 count, GradientScale scale) {
+  constexpr int width = vector_width<T>;
+  const i64 first = (static_cast<i64>(blockIdx.x) * 256 + threadIdx.x) * width;
+  wait_for_previous_kernel();
+  release_next_kernel();
+  // Where every label is ignored the factor is infinite, and the gradient must still be zero.
+  const auto scaled = [factor = factor_of(scale, 0)](float value) { return value == 0 ? 0 : value * factor; };
+  if (first + width <= count) {
+    const auto values = load<float, width>(sums + first);
+    Vector<T> result;
+#pragma unroll
+    for (int j = 0; j < width; j += 2) result.set_two(j, scaled(values[j]), scaled(values[j + 1]));
+    store(gradient + first, result);
+  } else {
+#pragma unroll 1
+    for (i64 i = first; i < count; ++i) gradient[i] = scaled(sums[i]);
+  }
+}

@@ -1,0 +1,203 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from accuracy import DTYPES, LAYOUTS, assert_as_accurate, laid_out, results, seeded
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+import oncejit
+from oncejit.testing import count_compiles
+from oncejit.torch import cross_entropy, linear_cross_entropy
+
+OPTIONS = st.fixed_dictionaries(
+    {
+        "reduction": st.sampled_from(["mean", "sum", "none"]),
+        "ignore_index": st.sampled_from([-100, 1]),
+        "label_smoothing": st.sampled_from([0.0, 0.0, 0.125]),
+        "softcap": st.sampled_from([None, None, 4.0]),
+        "z_loss": st.sampled_from([0.0, 0.0, 0.0625]),
+    }
+)
+
+
+def reference(logits, labels, weight=None, *, reduction="mean", ignore_index=-100, label_smoothing=0.0, softcap=None, z_loss=0.0):
+    if softcap:
+        logits = softcap * torch.tanh(logits / softcap)
+    weight = None if weight is None else weight.to(logits.dtype)
+    loss = functional.cross_entropy(logits, labels, weight, reduction=reduction, ignore_index=ignore_index, label_smoothing=label_smoothing)
+    if not z_loss:
+        return loss
+    counted = labels != ignore_index
+    extra = z_loss * logits.logsumexp(-1).square() * counted
+    count = counted.sum() if weight is None else weight[labels[counted]].sum()
+    return loss + {"none": extra, "sum": extra.sum(), "mean": extra.sum() / count}[reduction]
+
+
+def labels_for(tokens, classes, device, ignore_index=-100):
+    labels = torch.randint(classes, (tokens,), device=device)
+    labels[1::3] = ignore_index
+    labels[:1] = 0
+    return labels
+
+
+def class_weights(classes, device):
+    return torch.randint(1, 9, (classes,), device=device) / 4
+
+
+@seeded(60)
+@given(dtype=DTYPES, classes=st.sampled_from([2, 10, 64, 1001, 9000]), layout=LAYOUTS, weighted=st.booleans(), options=OPTIONS)
+def test_the_error_is_at_most_twice_pytorchs(device, dtype, classes, layout, weighted, options):
+    torch.manual_seed(0)
+    logits = laid_out(3 * torch.randn(11, classes, device=device, dtype=dtype), layout)
+    labels = labels_for(11, classes, device, options["ignore_index"])
+    weight = class_weights(classes, device) if weighted else None
+    assert_as_accurate(
+        lambda x: cross_entropy(x, labels, weight, **options), lambda x: reference(x, labels, weight, **options), [logits], layout
+    )
+
+
+@seeded(40)
+@given(dtype=DTYPES, classes=st.sampled_from([10, 256]), chunk=st.sampled_from([None, 1, 5, 99]), layout=LAYOUTS, weighted=st.booleans(), options=OPTIONS)
+def test_the_linear_forms_error_is_at_most_twice_pytorchs(device, dtype, classes, chunk, layout, weighted, options):
+    torch.manual_seed(0)
+    # Eighths, so that the logits are exact in every dtype and the loss, one number, is not a matter of luck.
+    hidden, weight = (laid_out((torch.randint(-4, 5, (rows, 16), device=device) / 4).to(dtype), layout) for rows in (12, classes))
+    labels = labels_for(12, classes, device, options["ignore_index"])
+    weights = class_weights(classes, device) if weighted else None
+    assert_as_accurate(
+        lambda x, w: linear_cross_entropy(x, w, labels, class_weights=weights, chunk_tokens=chunk, **options),
+        lambda x, w: reference(x @ w.T, labels, weights, **options),
+        [hidden, weight],
+    )
+
+
+def both_forms(logits, labels, **options):
+    """The loss and the logits' gradient, directly and through an identity matrix."""
+    eye = torch.eye(logits.shape[1], device=logits.device, dtype=logits.dtype)
+    yield results(lambda x: cross_entropy(x, labels, **options), [logits])
+    yield results(lambda x: linear_cross_entropy(x, eye, labels, **options), [logits])
+
+
+@pytest.mark.parametrize("tokens", [0, 4])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_every_label_ignored_gives_pytorchs_loss_and_zero_gradients(device, tokens, reduction):
+    logits, labels = torch.randn(tokens, 8, device=device), torch.full((tokens,), -100, device=device)
+    expected = [functional.cross_entropy(logits, labels, reduction=reduction), torch.zeros_like(logits)]
+    for found in both_forms(logits, labels, reduction=reduction):
+        torch.testing.assert_close(found, expected, equal_nan=True)
+    weight = torch.randn(5, 8, device=device, requires_grad=True)
+    linear_cross_entropy(logits, weight, labels, reduction=reduction).sum().backward()
+    assert not weight.grad.any()
+
+
+def test_a_divisor_takes_the_place_of_the_count(device):
+    logits, labels = torch.randn(6, 8, device=device), labels_for(6, 8, device)
+    expected = results(lambda x: functional.cross_entropy(x, labels, reduction="sum") / 20, [logits])
+    for divisor in (20, torch.tensor(20, device=device)):
+        for found in both_forms(logits, labels, divisor=divisor):
+            torch.testing.assert_close(found, expected)
+
+
+def test_minus_infinity_and_large_logits_are_right(device):
+    logits = torch.randn(4, 5000, device=device) + torch.tensor([[0], [1e4], [-1e4], [0]], device=device)
+    logits[:, 3:4500] = -torch.inf
+    labels = torch.tensor([0, 4999, 1, 2], device=device, dtype=torch.int32)
+    for cap in (None, 30.0):
+        assert_as_accurate(lambda x, cap=cap: cross_entropy(x, labels, reduction="none", softcap=cap),
+                           lambda x, cap=cap: reference(x, labels.long(), reduction="none", softcap=cap), [logits])
+
+
+def test_a_confident_tokens_gradient_is_formed_in_float(device):
+    logits = torch.tensor([[8.0, 0.0]], device=device, dtype=torch.bfloat16, requires_grad=True)
+    cross_entropy(logits, torch.tensor([0], device=device)).backward()
+    torch.testing.assert_close(logits.grad.float().cpu(), torch.tensor([[-3.3535e-4, 3.3535e-4]]), rtol=0.01, atol=0)
+
+
+def test_a_loss_scale_saves_small_f16_gradients_and_chunks_sum_in_float(device):
+    torch.manual_seed(0)
+    hidden, weight = (torch.randn(rows, 8, device=device).half() / 2 for rows in (400, 3000))
+    labels = torch.zeros(400, device=device, dtype=torch.long)
+    found = results(lambda x, w: linear_cross_entropy(x, w, labels, chunk_tokens=8, divisor=1e4) * 2**17, [hidden, weight])[2]
+    exact = results(lambda x, w: reference(x @ w.T, labels, reduction="sum") / 1e4 * 2**17, [hidden.double(), weight.double()])[2]
+    assert (found - exact)[1:].norm() < 1e-3 * exact[1:].norm()
+
+
+def test_it_takes_pytorchs_other_ranks_and_any_token_count_with_one_kernel(device):
+    torch.manual_seed(0)
+    with count_compiles() as seen:
+        for shape in [(5,), (2, 5, 3), (2, 5, 3, 2), (66_000, 3), (2, 130_000)]:
+            logits = torch.randn(shape, device=device)
+            labels = torch.randint(3, shape[:1] + shape[2:] if len(shape) > 1 else (), device=device)
+            for reduction in ("none", "mean"):
+                found = cross_entropy(logits, labels, reduction=reduction)
+                torch.testing.assert_close(found, functional.cross_entropy(logits.double(), labels, reduction=reduction).float())
+    assert seen.specializations == 1
+
+
+def test_a_tokens_loss_depends_on_neither_its_neighbours_nor_its_layout(device):
+    logits, labels = torch.randn(9, 1001, device=device), torch.arange(9, device=device)
+    whole = cross_entropy(logits, labels, reduction="none")
+    assert torch.equal(cross_entropy(logits[5:6].clone(), labels[5:6], reduction="none"), whole[5:6])
+
+
+def test_autocast_casts_as_a_linear_layer_and_frozen_weights_get_no_sums(device):
+    hidden, weight = torch.randn(2, 3, 16, device=device, requires_grad=True), torch.randn(40, 16, device=device)
+    labels = torch.randint(40, (2, 3), device=device)
+    with torch.autocast(device, torch.bfloat16):
+        found = linear_cross_entropy(hidden, weight, labels, reduction="none")
+        expected = functional.cross_entropy(functional.linear(hidden, weight).mT, labels, reduction="none")
+    torch.testing.assert_close(found, expected.float(), rtol=1e-2, atol=1e-2)
+    loss = linear_cross_entropy(hidden, weight, labels)
+    assert sorted(each.numel() for each in loss.grad_fn.saved_tensors[-2:]) == [0, hidden.numel()]
+
+
+def test_the_linear_form_holds_a_chunk_of_logits_and_never_waits_for_the_device(cuda):
+    hidden, weight = (torch.randn(rows, 64, device=cuda, dtype=torch.bfloat16, requires_grad=True) for rows in (16384, 32000))
+    labels = labels_for(16384, 32000, cuda)
+    linear_cross_entropy(hidden[:8], weight, labels[:8]).backward()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        linear_cross_entropy(hidden, weight, labels).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.max_memory_allocated() - before < 16384 * 32000 * 2 / 4
+
+
+@pytest.mark.parametrize("label", [-1, 8, 2**32])
+def test_a_label_outside_the_classes_is_an_assertion(cpu, label):
+    with pytest.raises(oncejit.DeviceError, match="neither a class nor ignore_index"):
+        cross_entropy(torch.randn(2, 8), torch.tensor([0, label]))
+
+
+def test_a_gpu_prints_that_assertion(cuda):
+    # It ends the context, so it takes a process of its own.
+    program = "import torch, oncejit.torch as o; o.cross_entropy(torch.ones(1, 8).cuda(), torch.tensor([8]).cuda()).item()"
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False).stderr
+    assert "neither a class nor ignore_index" in errors
+    assert "device-side assert" in errors
+
+
+def test_wrong_arguments_and_second_derivatives_get_a_clear_error(cpu):
+    x, labels = torch.randn(2, 8, requires_grad=True), torch.tensor([0, 1])
+    for call, message in [
+        (lambda: cross_entropy(x[None], labels[None]), "flatten the batch"),
+        (lambda: cross_entropy(x, labels.float()), "of i32 or i64"),
+        (lambda: cross_entropy(x, labels, torch.ones(7)), r"must be \[8\]"),
+        (lambda: cross_entropy(x, labels, reduction="max"), "'mean' 'sum' 'none'"),
+        (lambda: cross_entropy(x, labels, label_smoothing=2), "from 0 to 1"),
+        (lambda: cross_entropy(x, labels, softcap=0), "must be positive"),
+        (lambda: cross_entropy(x, labels, reduction="none", divisor=2), "cannot be 'none'"),
+        (lambda: linear_cross_entropy(x, torch.ones(3, 7), labels), r"\[classes, width\] of one dtype"),
+        (lambda: linear_cross_entropy(x, x, labels[:1]), r"labels is \[1\]"),
+    ]:
+        with pytest.raises(oncejit.InvalidArgumentError, match=message):
+            call()
+    for loss in (cross_entropy(x, labels), linear_cross_entropy(x, torch.ones(3, 8), labels)):
+        (first,) = torch.autograd.grad(loss, x, create_graph=True)
+        with pytest.raises(NotImplementedError, match="no derivative"):
+            (first + x).sum().backward()

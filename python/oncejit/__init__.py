@@ -1,5 +1,8 @@
 """Compiles GPU kernel templates once, for every shape."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from oncejit import testing
 from oncejit._default import configure, counters, default_engine, freeze, load, load_source, warm
 from oncejit._engine import Engine
@@ -63,3 +66,14 @@ __all__ = [
     "testing",
     "warm",
 ]
+
+if TYPE_CHECKING:
+    from oncejit import hf as hf
+    from oncejit import torch as torch
+else:
+
+    def __getattr__(name):
+        """These two import PyTorch, so they wait for their first use."""
+        if name in ("hf", "torch"):
+            return import_module(f"oncejit.{name}")
+        raise AttributeError(f"module 'oncejit' has no attribute {name!r}")

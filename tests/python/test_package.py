@@ -20,7 +20,10 @@ def test_the_manuals_code_runs(device, run_python):
         r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
     )
     assert len(blocks) >= 4
-    run_python("\n".join(blocks), ONCEJIT_EMULATE="32" if device == "cpu" else "0")
+    run_python(
+        "\n".join([*blocks, "oncejit.torch.rope, oncejit.hf.apply_rotary_pos_emb"]),
+        ONCEJIT_EMULATE="32" if device == "cpu" else "0",
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,6 +68,7 @@ def test_the_installed_package_stands_alone(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    assert "ONCEJIT_WHEEL" in os.environ, "run this with ./dev pytest, or set ONCEJIT_WHEEL"
     python = tmp_path / "venv/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     run(
@@ -78,7 +82,8 @@ def test_the_installed_package_stands_alone(tmp_path):
         os.environ["ONCEJIT_WHEEL"],
     )
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
-    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+    backports = ("exceptiongroup", "tomli", "typing_extensions") if sys.version_info < (3, 11) else ()
+    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments", *backports):
         for top in {file.parts[0] for file in distribution(name).files} - {"..", "__pycache__"}:
             (site / top).symlink_to(distribution(name).locate_file(top))
     (site / "nvidia").symlink_to(

@@ -16,7 +16,6 @@ constexpr std::uintptr_t lowest_address = 65536;
 
 /// PyTorch's messages go on with a C++ stack trace.
 [[noreturn]] void refuse_export(nb::handle array, const nb::python_error& error) {
-  if (!error.matches(PyExc_Exception)) throw error;
   const std::string cause = nb::str(error.value()).c_str();
   refuse_array(array,
                "is not a plain strided array in memory (" + cause.substr(0, cause.find('\n')) +
@@ -118,6 +117,7 @@ ops::Tensor tensor_from(nb::handle array, bool& read_only) try {
   if (producer.exchange->dltensor_from_py_object_no_sync(array.ptr(), &given) != 0) throw nb::python_error();
   return view_of(array, given);
 } catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
   refuse_export(array, error);
 }
 

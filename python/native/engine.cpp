@@ -114,7 +114,7 @@ void bind_engine(nb::module_& module) {
       .def(
           "synchronize",
           [](BoundEngine& self, optional<int> device, nb::handle stream) {
-            const Stream handle = stream_from(stream);
+            Stream handle = stream_from(stream);
             const WithoutGil unlocked;
             self->synchronize(device.value_or(Device::current), handle);
           },

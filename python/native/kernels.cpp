@@ -65,7 +65,7 @@ std::vector<BoundKernel> specializations(const BoundTemplate& self, const nb::kw
     const auto name = nb::cast<std::string>(key);
     const bool several = PyList_Check(values.ptr()) || PyTuple_Check(values.ptr());
     const nb::tuple each = several ? nb::tuple(values) : nb::make_tuple(values);
-    if (each.size() == 0) refuse(name + " has no values; give some, or leave it out for all of them");
+    if (each.empty()) refuse(name + " has no values; give some, or leave it out for all of them");
     for (const nb::handle value : each) fixed.emplace_back(name, spelling_from(name, value));
   }
   std::vector<BoundKernel> kernels;

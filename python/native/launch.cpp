@@ -58,7 +58,7 @@ class ArrayArguments {
   }
 
   void agree_on_stream(nb::handle array) {
-    const Stream stream = current_stream(array, launch_.device);
+    Stream stream = current_stream(array, launch_.device);
     if (stream_source_.is_valid() && stream != launch_.stream)
       refuse("its library's current stream is not that of the arrays before it; choose one with stream=");
     launch_.stream = stream;

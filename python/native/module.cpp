@@ -53,7 +53,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // the default engine is never destroyed
   nb::register_exception_translator(translate_error);
   end_callbacks_at_exit();
-  module.attr("__version__") = ONCEJIT_VERSION;
+  module.attr("version") = ONCEJIT_VERSION;
   bind_records(module);
   bind_kernels(module);
   bind_engine(module);

@@ -30,8 +30,8 @@ from oncejit._native import (
     Warming,
     WarmItem,
     WarmReport,
-    __version__,
 )
+from oncejit._native import version as __version__
 
 __all__ = [
     "Binary",

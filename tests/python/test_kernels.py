@@ -162,9 +162,7 @@ def test_grid_and_block_have_up_to_three_sides(device):
     assert out.tolist() == [2, 3, 4, 5, 6, 1]
 
 
-@pytest.mark.parametrize(
-    "grid", [1.5, 2.0, np.float32(1.5), (), (1, 1, 1, 1), (1, 0.5), "1", -1, 2**64]
-)
+@pytest.mark.parametrize("grid", [1.5, 2.0, np.float32(1.5), (), (1, 1, 1, 1), (1, 0.5), "1", -1, 2**64])
 def test_a_wrong_grid_is_refused(cpu, grid):
     with pytest.raises(oncejit.InvalidArgumentError, match="the grid is"):
         probe("extents").launch(grid, 1, torch.zeros(6, dtype=torch.int32), shared_bytes=64)

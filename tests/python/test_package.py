@@ -55,7 +55,7 @@ def test_nvrtc_is_of_pytorchs_cuda(tmp_path, monkeypatch, version, wanted):
 
 
 def test_the_installed_package_stands_alone(tmp_path):
-    """ONCEJIT_WHEEL is anything that pip installs. The new environment has only pytest and the NVRTC wheel."""
+    """ONCEJIT_WHEEL is anything that pip installs. Beside it there are only pytest and NVIDIA's wheels."""
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -102,8 +102,8 @@ def test_user(compile_count):
     assert oncejit.load("scale.cu").specialize(T="f16").compile("sm_90").key == {first["key"]!r}
     assert (compile_count.compiles, compile_count.specializations) == (0, 1)
     oncejit.load("scale.cu").specialize(T="f32").compile("sm_90")
-    loaded = [line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "liboncejit" in line or "libnvrtc" in line]
-    assert all("site-packages" in file or "dist-packages" in file for file in loaded) and "libnvrtc" in str(loaded)
+    loaded = [line for line in open("/proc/self/maps") if "liboncejit" in line or "libnvrtc" in line]
+    assert "libnvrtc" in str(loaded) and all("-packages/" in line for line in loaded)
 """)
     assert "1 passed" in run(python, "-m", "pytest", "test_user.py")
     assert (site / f"oncejit-{oncejit.__version__}.dist-info").exists()

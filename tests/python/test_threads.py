@@ -46,7 +46,8 @@ BUSY = """
         time.sleep(0.02)
     engine = oncejit.configure(cache_dir="", on_event=on_event)
     def warm():
-        kernels = engine.load_source("scale", SCALE).specializations(block_size=[32, 64], negate=[False, True])
+        template = engine.load_source("scale", SCALE)
+        kernels = template.specializations(block_size=[32, 64], negate=[False, True])
         return engine.warm_in_background(kernels, targets="sm_90", progress=lambda *_: time.sleep(0.01))
 """
 

@@ -11,6 +11,7 @@ install(FILES ${PROJECT_BINARY_DIR}/oncejitConfigVersion.cmake DESTINATION ${pac
 
 if(TARGET oncejit_cli)
   file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(oncejit_cli PROPERTIES INSTALL_RPATH $ORIGIN/${library_dir})
+  # One path for both places. CMake would pad a build's own with empty entries, which mean the working folder.
+  set_target_properties(oncejit_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN;$ORIGIN/${library_dir}")
   install(TARGETS oncejit_cli)
 endif()

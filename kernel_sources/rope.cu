@@ -208,10 +208,10 @@ ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& row
   const int to_y = static_cast<int>(columns.y - columns.x);
 #pragma unroll 1
   for (u32 head = rows.head; head < operand.heads; head += operand.groups) {
-    const float x = *reinterpret_cast<const T*>(in);
-    const float y = *reinterpret_cast<const T*>(in + to_y * operand.in.column_stride);
-    *reinterpret_cast<T*>(out) = columns.rotated ? angles.new_x(x, y) : x;
-    *reinterpret_cast<T*>(out + to_y * operand.out.column_stride) = columns.rotated ? angles.new_y(x, y) : y;
+    const T x = *reinterpret_cast<const T*>(in);
+    const T y = *reinterpret_cast<const T*>(in + to_y * operand.in.column_stride);
+    *reinterpret_cast<T*>(out) = columns.rotated ? T(angles.new_x(x, y)) : x;
+    *reinterpret_cast<T*>(out + to_y * operand.out.column_stride) = columns.rotated ? T(angles.new_y(x, y)) : y;
     in += operand.groups * operand.in.head_stride;
     out += operand.groups * operand.out.head_stride;
   }

@@ -99,7 +99,9 @@ Results run_both(Session& session, const Plan& plan) {
     const auto up_to = [&](std::int64_t most) { return 1 + static_cast<std::int64_t>(random() % most); };
     std::vector<Step> steps;
     for (int i = 0; i < count; ++i) {
-      const Shape shape{up_to(plan.largest.batch), up_to(plan.largest.seq)};
+      Shape shape{up_to(plan.largest.batch), up_to(plan.largest.seq)};
+      // Other compilers treat 1 and multiples of 16 apart, so even a short run meets them.
+      if (i < 3) shape.seq = std::array{17, 16, 1}.at(i);
       const int compiles_before = tally.compiles;
       const auto time = trial.step(shape, [&](const ops::RopeArguments& arguments) {
         const ops::Rope found = look_up(shape);

@@ -53,6 +53,7 @@ void bind_reports(nb::module_& module) {
   nb::class_<WarmItem>(module, "WarmItem", "One specialization for one target.")
       .def_prop_ro("name", [](const WarmItem& self) { return to_text(self.name); })
       .def_prop_ro("settings", [](const WarmItem& self) { return to_dict(self.settings); })
+      .def_ro("options", &WarmItem::options)
       .def_ro("target", &WarmItem::target)
       .def_prop_ro("outcome",
                    [](const WarmItem& self) { return self.failure ? "failed" : name_of(self.outcome); })

@@ -73,6 +73,7 @@ def _backward(ctx: Any, loss_gradient: Tensor | None, _: None) -> tuple[Tensor |
 _cross_entropy = define(f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward)
 
 
+# The zeros are ints because torch.compile(dynamic=True) would trace twice to learn that a float is constant.
 def cross_entropy(
     logits: Tensor,
     labels: Tensor,
@@ -80,9 +81,9 @@ def cross_entropy(
     *,
     ignore_index: int = -100,
     reduction: Reduction = "mean",
-    label_smoothing: float = 0.0,
+    label_smoothing: float = 0,
     softcap: float | None = None,
-    z_loss: float = 0.0,
+    z_loss: float = 0,
     divisor: Tensor | float | None = None,
 ) -> Tensor:
     """`torch.nn.functional.cross_entropy` for class labels, with the loss in float32.

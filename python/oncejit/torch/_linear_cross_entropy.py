@@ -96,9 +96,9 @@ def linear_cross_entropy(
     class_weights: Tensor | None = None,
     ignore_index: int = -100,
     reduction: Reduction = "mean",
-    label_smoothing: float = 0.0,
+    label_smoothing: float = 0,
     softcap: float | None = None,
-    z_loss: float = 0.0,
+    z_loss: float = 0,
     divisor: Tensor | float | None = None,
     chunk_tokens: int | None = None,
 ) -> Tensor:

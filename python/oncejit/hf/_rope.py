@@ -12,11 +12,15 @@ def apply_rotary_pos_emb(
     `unsqueeze_dim` is where q and k have their heads: 1 for `[batch, heads, seq, head_dim]`, 2 for
     `[batch, seq, heads, head_dim]`.
     """
-    if isinstance(position_ids, int):  # transformers 5 dropped position_ids, so its fifth argument is this one
+    if isinstance(
+        position_ids, int
+    ):  # transformers 5 dropped position_ids, so its fifth argument is this one
         unsqueeze_dim = position_ids
     if unsqueeze_dim == 1:
         return rope(q, k, cos, sin)
     if unsqueeze_dim not in (2, -2):
-        raise InvalidArgumentError(f"apply_rotary_pos_emb: unsqueeze_dim is {unsqueeze_dim}, but must be 1 or 2")
+        raise InvalidArgumentError(
+            f"apply_rotary_pos_emb: unsqueeze_dim is {unsqueeze_dim}, but must be 1 or 2"
+        )
     q, k = rope(q.transpose(1, 2), k.transpose(1, 2), cos, sin)
     return q.transpose(1, 2), k.transpose(1, 2)

@@ -1,11 +1,14 @@
 """Small random models of each family, and how to compare two of them."""
 
 import copy
+from contextlib import contextmanager
+from unittest import mock
 
 import torch
 import transformers
 
 import oncejit.hf
+from oncejit.hf import _logits
 
 VOCABULARY = 97
 SIZES = {
@@ -97,3 +100,32 @@ def step(model, batch, objective=own_loss):
 
 def assert_same_step(reference, model, batch, objective=own_loss):
     assert_close(step(model, batch, objective), step(reference, batch, objective))
+
+
+@contextmanager
+def counting_reads():
+    """Gives a list that grows whenever deferred logits are computed, or their gradient is."""
+    reads = []
+
+    def counted(function):
+        def call(*args):
+            if args[-1] is not None:
+                reads.append(function)
+            return function(*args)
+
+        return call
+
+    projection = _logits._Projection
+    with (
+        mock.patch.object(_logits, "linear", counted(_logits.linear)),
+        mock.patch.object(projection, "backward", staticmethod(counted(projection.backward))),
+    ):
+        yield reads
+
+
+def assert_trains_without_logits(model, batch):
+    with counting_reads() as reads:
+        output = model(**batch)
+        output.loss.backward()
+    assert type(output.logits) is _logits.DeferredLogits
+    assert reads == []

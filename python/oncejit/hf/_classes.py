@@ -1,7 +1,7 @@
 """Gives one module another `forward`, by moving it to a subclass of the same name.
 
-A method bound to the instance would tie it into a reference cycle, be lost in pickling and point replicas at the
-wrong weights. A class has none of these faults, and torch.compile notices when it changes.
+A method bound to the instance would tie it into a reference cycle, be lost in pickling and point replicas at
+the wrong weights. A class has none of these faults, and torch.compile notices when it changes.
 """
 
 import inspect

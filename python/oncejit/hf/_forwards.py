@@ -41,7 +41,7 @@ def activation_name(mlp: type) -> str:
 
 
 def layer_parts(original: type) -> tuple[str, str | None, str | None]:
-    """The norm before the MLP, and what the attention's and the MLP's results pass before they are added."""
+    """The norm before the MLP, and what attention's and the MLP's results pass before they are added."""
     return {
         _LAYER: ("post_attention_layernorm", None, None),
         _DROPOUT_LAYER: ("post_attention_layernorm", "resid_attn_dropout", "resid_mlp_dropout"),

@@ -61,7 +61,7 @@ def head(original: Any, fused: bool) -> Forward:
     has_softcap = "final_logit_softcapping" in names_used(original)
 
     def run(self: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        """The output and None; or, where the logits are still to come, its other fields and how to finish it."""
+        """The output and None; or, with the logits still to come, its other fields and how to finish it."""
         # accelerate's wrapper for mixed precision keeps this function after `unpatch`.
         if not has_usual_loss(self) or not hasattr(self, "_oncejit_original"):
             return unfused(self, **kwargs), None
@@ -111,6 +111,6 @@ def head(original: Any, fused: bool) -> Forward:
             return finished(output, as_dict, capped(nn.functional.linear(hidden, weight), softcap))
         return deferred(output, *rest)
 
-    # A graph cannot return deferred logits. So torch.compile(model) starts at `run`, which is one whole graph.
+    # A graph cannot return deferred logits. So torch.compile(model) starts at `run`, which is one graph.
     skip_code(forward.__code__)
     return forward

@@ -1,8 +1,8 @@
 """Logits that are computed when somebody reads them.
 
 They are a tensor with its true shape and its own place in the autograd graph, so DDP and FSDP hook it as they
-would any output. Only the values wait. They come from a copy of the head's weight, because nothing tells reliably
-that a weight has changed: fused optimizers and writes to `.data` leave its version alone, and FSDP frees it.
+would any output. Only the values wait. They come from a copy of the head's weight, because nothing tells
+reliably that a weight has changed: a write to `.data` leaves its version alone, and FSDP frees its memory.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_map_only
 
 
@@ -20,7 +21,9 @@ def capped(logits: Tensor, softcap: float | None) -> Tensor:
 
 def _on_values(name: str) -> Any:
     """For a method that reads a tensor's memory without the dispatcher."""
-    return lambda self, *args, **kwargs: getattr(self.view_as(self), name)(*args, **kwargs)
+    return torch.compiler.disable(
+        lambda self, *args, **kwargs: getattr(self._values(), name)(*args, **kwargs)
+    )
 
 
 class DeferredLogits(Tensor):
@@ -49,13 +52,16 @@ class DeferredLogits(Tensor):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        # Wrappers copy outputs that nobody reads: accelerate to float32, DDP when it looks for unused parameters.
+        # Wrappers copy outputs that nobody reads: accelerate to float32, DDP to find unused parameters.
         if operation in (torch.ops.aten._to_copy.default, torch.ops.aten.clone.default):
             logits, source = args[0], args[0]._source
             stays = kwargs.get("device") in (None, logits.device)
             if callable(source) and stays and kwargs.get("memory_format") in (None, torch.preserve_format):
                 dtype = kwargs.get("dtype") or logits.dtype
                 return cls(lambda: source().to(dtype), logits.shape, dtype, logits.device)
+        if torch.Tag.inplace_view in operation.tags:  # such as squeeze_, which must reshape the wrapper too
+            with no_dispatch():
+                operation(*args, **kwargs)
         args, kwargs = tree_map_only(cls, cls._values, (args, kwargs))
         return operation(*args, **kwargs)
 

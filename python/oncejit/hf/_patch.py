@@ -1,11 +1,12 @@
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from torch.nn import Module
 
-from oncejit._errors import InvalidArgumentError
+from oncejit._errors import InvalidArgumentError, UnavailableError
 from oncejit.hf import _plan
 from oncejit.hf._classes import class_of, move, original_of, subclass
 from oncejit.hf._families import FAMILIES, Family
@@ -14,45 +15,34 @@ from oncejit.hf._warm import Need, Warmer
 
 OPERATIONS = ("rope", "rms_norm", "add_rms_norm", "swiglu", "geglu", "cross_entropy", "linear_cross_entropy")
 
-# A part's class, the names that it goes by in its parent, and the operations that it can run.
+# A part's class, its place in the stack, the operations that it can run, and what decides on it.
 _PARTS = (
-    ("DecoderLayer", r"\d+", {"add_rms_norm"}),
-    ("Attention", r"self_attn", {"rope"}),
-    ("MLP", r"mlp", {"swiglu", "geglu"}),
-    ("RMSNorm", r"\w*norm", {"rms_norm"}),
+    ("DecoderLayer", r"layers\.\d+", {"add_rms_norm"}, _plan.for_layer),
+    ("Attention", r".*\.self_attn", {"rope"}, _plan.for_attention),
+    ("MLP", r".*\.mlp", {"swiglu", "geglu"}, _plan.for_mlp),
+    ("RMSNorm", r".*norm", {"rms_norm"}, _plan.for_norm),
 )
 
 Candidate = tuple[Module, Callable[[], _plan.Plan]]
 
 
+def _is_part(module: Module, name: str, family: Family, suffix: str, place: str) -> bool:
+    """A stranger in a part's place counts, so that it is reported. A wrapper gives way to the part inside."""
+    if family.find(module, suffix):
+        return True
+    return bool(re.fullmatch(place, name)) and not any(family.find(each, suffix) for each in module.modules())
+
+
 def _parts(
-    stack: Any, family: Family, operations: Collection[str], layers: Collection[int] | None
+    stack: Module, family: Family, operations: Collection[str], layers: Collection[int] | None
 ) -> Iterator[Candidate]:
-    """The modules that were asked for. A wrapper gives way to the part inside it; a stranger in a part's place stays."""
     for name, module in stack.named_modules():
-        path = name.split(".")
-        if layers is not None and path[0] == "layers" and path[1:] and int(path[1]) not in layers:
+        layer = re.match(r"layers\.(\d+)", name)
+        if layer and layers is not None and int(layer[1]) not in layers:
             continue
-        for suffix, place, offered in _PARTS:
-            if offered.isdisjoint(operations):
-                continue
-            in_place = re.fullmatch(place, path[-1]) and (suffix != "DecoderLayer" or len(path) == 2)
-            if not family.find(module, suffix) and (
-                not in_place or any(family.find(each, suffix) for each in module.modules())
-            ):
-                continue
-            if suffix == "DecoderLayer":
-                yield module, partial(_plan.for_layer, module, family)
-            elif suffix == "RMSNorm":
-                after_product = "self_attn" in path or (
-                    family.rounding == "gemma" and path[-1].startswith("post_")
-                )
-                yield module, partial(_plan.for_norm, module, family, after_product)
-            else:
-                yield (
-                    module,
-                    partial(_plan.for_mlp if suffix == "MLP" else _plan.for_attention, module, family),
-                )
+        for suffix, place, offered, decide in _PARTS:
+            if not offered.isdisjoint(operations) and _is_part(module, name, family, suffix, place):
+                yield module, partial(decide, module, family, name)
 
 
 def _heads(model: Module, stack: Module, family: Family, operations: Collection[str]) -> Iterator[Candidate]:
@@ -80,20 +70,21 @@ def _warm(stack: Any, needs: list[Need]) -> None:
 
 
 def _stacks(model: Module) -> list[tuple[Any, Family]]:
-    modules = model.modules() if isinstance(model, Module) else ()
+    modules = list(model.modules()) if isinstance(model, Module) else []
     stacks = [
         (module, family) for module in modules for family in FAMILIES if family.find(module, family.stack)
     ]
     if not stacks:
-        inner = [
-            each
-            for each in getattr(model, "modules", tuple)()
-            if "PreTrainedModel" in str(type(each).__mro__)
-        ]
-        raise InvalidArgumentError(
-            f"patch: {type(inner[0] if inner else model).__name__} is not supported; the supported models are "
-            f"transformers' {', '.join(family.title for family in FAMILIES)}"
+        inner = next(
+            (each for each in modules if hasattr(each, "save_pretrained") and "config" in vars(each)), model
         )
+        raise InvalidArgumentError(
+            f"patch: {type(inner).__name__} is not supported; the supported models are transformers' "
+            + ", ".join(family.title for family in FAMILIES)
+        )
+    version = sys.modules["transformers"].__version__
+    if int(version.partition(".")[0]) < 5:  # its layers return tuples
+        raise UnavailableError(f"patch: transformers is {version}, but must be 5.0 or later; upgrade it")
     return stacks
 
 
@@ -103,10 +94,10 @@ def patch(
     """Makes this model, and no other, run oncejit's operations. A second call adds to the first.
 
     Args:
-        model: A supported model with any head or none, or a module that holds one, such as PEFT's, DDP's, FSDP's
-            or torch.compile's wrapper.
+        model: A supported model with any head or none, or a module that holds one, such as PEFT's, DDP's,
+            FSDP's or torch.compile's wrapper.
         operations: Which to use, of `OPERATIONS`.
-        layers: The indices of the decoder layers to patch. The last norm and the loss belong to no layer.
+        layers: Indices of the decoder layers to patch. The last norm and the loss belong to no layer.
     """
     operations = {operations} if isinstance(operations, str) else set(operations)
     if unknown := operations.difference(OPERATIONS):
@@ -134,9 +125,7 @@ def patch(
             except _plan.Unexpected as reason:
                 report.left[names[module]] = str(reason)
                 continue
-            if (
-                plan.operation in operations or plan.operation == "cross_entropy"
-            ):  # which a fused loss falls back on
+            if plan.operation in (*operations, "cross_entropy"):  # which a fused loss falls back on
                 move(module, subclass(original_of(class_of(module)), plan.make, *plan.options))
                 report.patched[names[module]] = plan.operation
                 needs.append(plan.need)

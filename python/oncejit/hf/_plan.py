@@ -48,34 +48,36 @@ def _original(module: Module, family: Family, *suffixes: str) -> Any:
     return cls
 
 
-def for_attention(module: Any, family: Family) -> Plan:
+def for_attention(module: Any, family: Family, name: str) -> Plan:
     cls = _original(module, family, "Attention")
     _require_known("apply_rotary_pos_emb" in cls.forward.__code__.co_names)
     _require_from(cls.forward.__globals__["apply_rotary_pos_emb"], family, "apply_rotary_pos_emb")
     return Plan("rope", _forwards.attention, (), ("rope", module.head_dim))
 
 
-def for_norm(module: Any, family: Family, after_product: bool = False) -> Plan:
+def for_norm(module: Any, family: Family, name: str) -> Plan:
     _require_known(names_used(_original(module, family, "RMSNorm")) in _forwards.KNOWN_NORMS)
+    # Under autocast, a norm that follows a linear layer gets the narrow dtype.
+    after_product = ".self_attn." in name or (family.rounding == "gemma" and ".post_" in name)
     return Plan("rms_norm", _forwards.norm, (family.rounding,), ("norm", after_product))
 
 
-def for_mlp(module: Any, family: Family) -> Plan:
+def for_mlp(module: Any, family: Family, name: str) -> Plan:
     cls = _original(module, family, "MLP")
     _require_known(names_used(cls) in _forwards.KNOWN_MLPS)
     activation = type(getattr(module, _forwards.activation_name(cls)))
-    name = full_name(activation)
-    if name not in _forwards.GATES:
-        raise Unexpected(f"its activation is a {name}, not SiLU or GELU")
-    return Plan(_forwards.GATES[name][0], _forwards.mlp, (activation,), ("gate", name))
+    kind = full_name(activation)
+    if kind not in _forwards.GATES:
+        raise Unexpected(f"its activation is a {kind}, not SiLU or GELU")
+    return Plan(_forwards.GATES[kind][0], _forwards.mlp, (activation,), ("gate", kind))
 
 
-def for_layer(module: Any, family: Family) -> Plan:
+def for_layer(module: Any, family: Family, name: str) -> Plan:
     cls = _original(module, family, "DecoderLayer")
     _require_known(names_used(cls) in _forwards.KNOWN_LAYERS)
     norm = getattr(module, _forwards.layer_parts(cls)[0])
     try:
-        need = for_norm(norm, family).need
+        need = for_norm(norm, family, name).need
     except Unexpected as cause:
         raise Unexpected(f"the norm before its MLP cannot be fused: {cause}") from None
     return Plan("add_rms_norm", _forwards.layer, (original_of(class_of(norm)), family.rounding), need)

@@ -17,12 +17,12 @@ Need = tuple[Any, ...]  # a kind of call, and what it is specialized for besides
 
 
 def _call(need: Need, device: torch.device, stream: torch.dtype, product: torch.dtype) -> None:
-    """Readies a kernel by a call with no tokens. `stream` is the residual's dtype, `product` a linear layer's."""
+    """Readies a kernel with an empty call. `stream` is the residual's dtype, `product` a linear layer's."""
 
     def empty(dtype: torch.dtype, *shape: int) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=device)
 
-    # Whatever is wrong, such as a CPU model on its way to a GPU, the real call will say if it is still so then.
+    # The model may yet be moved or converted. Whatever is still wrong then, the real call will say.
     with suppress(Error):
         match need:
             case ("rope", head_dim):
@@ -42,7 +42,7 @@ class Warmer:
 
     def __init__(self, needs: Iterable[Need]) -> None:
         self.needs = tuple(needs)
-        self._warmed: tuple[Any, ...] = ()
+        self._warmed: set[tuple[Any, ...]] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Warmer, (self.needs,)
@@ -56,8 +56,8 @@ class Warmer:
         if kind not in ("cuda", "cpu"):
             return
         setting = device, dtype, torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else dtype
-        if setting == self._warmed or (kind == "cuda" and torch.cuda.is_current_stream_capturing()):
+        if setting in self._warmed or (kind == "cuda" and torch.cuda.is_current_stream_capturing()):
             return
-        self._warmed = setting
+        self._warmed.add(setting)
         with ThreadPoolExecutor(len(self.needs), "oncejit-warm") as pool:
             list(pool.map(lambda need: _call(need, *setting), self.needs))

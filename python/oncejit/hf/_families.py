@@ -1,6 +1,7 @@
 """The supported models. A family that computes as one of these does needs only a row in `FAMILIES`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from oncejit.torch._rms_norm import Rounding
 
@@ -18,7 +19,7 @@ class Family:
         name = self.prefix.lower()
         return f"transformers.models.{name}.modeling_{name}"
 
-    def find(self, module: object, *suffixes: str) -> type | None:
+    def find(self, module: object, *suffixes: str) -> Any:
         """The class of `module`, or the base class, that is this family's of one of these names.
 
         Names are compared, so that no family is imported and a rebound name in its package misleads nobody.

@@ -21,9 +21,12 @@ def capped(logits: Tensor, softcap: float | None) -> Tensor:
 
 def _on_values(name: str) -> Any:
     """For a method that reads a tensor's memory without the dispatcher."""
-    return torch.compiler.disable(
-        lambda self, *args, **kwargs: getattr(self._values(), name)(*args, **kwargs)
-    )
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def method(self: "DeferredLogits", *args: Any, **kwargs: Any) -> Any:
+        return getattr(self._values(), name)(*args, **kwargs)
+
+    return method
 
 
 class DeferredLogits(Tensor):
@@ -73,7 +76,7 @@ class DeferredLogits(Tensor):
     untyped_storage = _on_values("untyped_storage")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.detach().requires_grad_(self.requires_grad).__reduce_ex__(protocol)
+        return self.detach().requires_grad_(self.requires_grad).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 class _Projection(torch.autograd.Function):

@@ -1,7 +1,6 @@
 """Decides for one module what it becomes, or why it stays."""
 
 import inspect
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +21,7 @@ class Unexpected(Exception):
 class Plan:
     operation: str
     make: Maker
-    options: tuple[Hashable, ...]
+    options: tuple[Any, ...]
     need: Need
 
 

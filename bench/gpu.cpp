@@ -116,6 +116,12 @@ double copy_bandwidth() {
   return bandwidth;
 }
 
+void report_against_floor(benchmark::State& state, double microseconds, double bytes) {
+  state.SetIterationTime(microseconds / 1e6);
+  state.counters["floor_us"] = bytes / copy_bandwidth();
+  state.counters["percent_of_floor"] = 100 * bytes / copy_bandwidth() / microseconds;
+}
+
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values.at(values.size() / 2);

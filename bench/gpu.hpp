@@ -40,6 +40,9 @@ double replay_microseconds(int count, const std::function<void(int, CUstream)>& 
 /// Bytes read and written in a microsecond by a copy of 1 GiB.
 double copy_bandwidth();
 
+/// Gives a benchmark's time, and the time that a copy takes to move `bytes`.
+void report_against_floor(benchmark::State& state, double microseconds, double bytes);
+
 double median(std::vector<double> values);
 
 template <class Work>

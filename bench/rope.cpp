@@ -27,9 +27,7 @@ void rope(benchmark::State& state, Form form) {
           given.stream = stream;
           form == Form::backward ? operation.backward(given) : operation.forward(given);
         });
-    state.SetIterationTime(microseconds / 1e6);
-    state.counters["floor_us"] = bytes / copy_bandwidth();
-    state.counters["percent_of_floor"] = 100 * bytes / copy_bandwidth() / microseconds;
+    report_against_floor(state, microseconds, bytes);
   }
 }
 

@@ -2,8 +2,9 @@
 // class weights, e the smoothing and L = log(sum(exp(z))), a row's loss is
 //   (1 - e) w[label] (L - z[label]) + e / classes * sum(w (L - z)) + z_loss L^2.
 //
-// A row's threads stream over it once for L, keeping a running maximum, and once more for the gradient. Memory
-// bandwidth bounds both. When one launch does both, the second pass runs backwards, to find the row in L2.
+// A row's threads stream over it once for L, keeping a running maximum, and once more for the gradient.
+// Memory bandwidth bounds both. When one launch does both, the second pass runs backwards, to find the row in
+// L2.
 #include "cross_entropy_arguments.hpp"
 #include "rows.cuh"
 
@@ -19,9 +20,7 @@ using portable::Labels;
 using portable::RowStatistics;
 
 constexpr int vectors = portable::cross_entropy_vectors;
-#ifndef PREFETCH
-#define PREFETCH 2
-#endif
+constexpr u32 tiles_ahead = 2;  // how far the prefetches run ahead of the sums
 constexpr float lowest_float = -3.4028234e38F;
 
 ONCEJIT_DEVICE i64 label_of(const Labels& labels, u32 row) {
@@ -29,14 +28,17 @@ ONCEJIT_DEVICE i64 label_of(const Labels& labels, u32 row) {
   return labels.wide ? *static_cast<const i64*>(place) : *static_cast<const i32*>(place);
 }
 
-ONCEJIT_DEVICE bool is_class(const Labels& labels, i64 label) { return label != labels.ignored && static_cast<u64>(label) < labels.classes; }
+ONCEJIT_DEVICE bool is_class(const Labels& labels, i64 label) {
+  return label != labels.ignored && static_cast<u64>(label) < labels.classes;
+}
 
 ONCEJIT_DEVICE float weight_of(const Labels& labels, u32 label) {
   return labels.class_weights != nullptr && label < labels.classes ? labels.class_weights[label] : 1;
 }
 
 ONCEJIT_DEVICE float factor_of(const GradientScale& scale, u32 row) {
-  const float upstream = scale.constant * (scale.upstream != nullptr ? scale.upstream[row * scale.stride] : 1);
+  const float upstream =
+      scale.constant * (scale.upstream != nullptr ? scale.upstream[row * scale.stride] : 1);
   return scale.divisor != nullptr ? upstream / *scale.divisor : upstream;
 }
 
@@ -46,23 +48,25 @@ ONCEJIT_DEVICE float capped(float logit, float cap) {
   return fmaf(-2 * cap, quick_inverse(quick_exp(logit * (2 * quick_inverse(cap))) + 1), cap);
 }
 
-// One row, as a thread sees it.
+// One token's logits, as a thread sees it.
 template <class T>
-struct Row {
+struct Token {
   static constexpr int width = vector_width<T>;
   static constexpr int count = vectors * width;
 
   const CrossEntropyArguments& arguments;
-  const char* logits;
+  Row logits;
   u32 end;  // 0 for a row that is ignored
 
   ONCEJIT_DEVICE u32 tile_width() const { return blockDim.x * count; }
-  ONCEJIT_DEVICE Columns columns_from(u32 start, u32 until) const { return {start + threadIdx.x * width, blockDim.x * width, until}; }
+  ONCEJIT_DEVICE Columns columns_from(u32 start, u32 until) const {
+    return {start + threadIdx.x * width, blockDim.x * width, until};
+  }
 
   // Columns past the end come out as minus infinity.
-  ONCEJIT_DEVICE void load(const Columns& columns, float (&z)[count]) const {
+  ONCEJIT_DEVICE void load(const Row& row, const Columns& columns, float (&z)[count]) const {
     Tile<T, vectors> tile;
-    tile.load(arguments.logits, logits, columns, __uint_as_float(0xff800000));
+    tile.load(row, columns, __uint_as_float(0xff800000));
 #pragma unroll
     for (int i = 0; i < count; ++i) z[i] = tile[i / width][i % width];
     if (arguments.softcap == 0) return;
@@ -74,15 +78,15 @@ struct Row {
 
   ONCEJIT_DEVICE RowStatistics measure(u32 label) const {
     // Read before the barriers, since another thread may then write the gradient over it.
-    float chosen = end > 0 ? *reinterpret_cast<const T*>(logits + label * arguments.logits.column_stride) : T(0);
+    float chosen = end > 0 ? *reinterpret_cast<const T*>(logits.start + label * logits.column_stride) : T(0);
     float own_maximum = lowest_float;
     float sums[3] = {};  // of exp(z - maximum), of w z and of w
 #pragma unroll 1
     for (u32 start = 0; start < end; start += tile_width()) {
       const Columns columns = columns_from(start, end);
       float z[count];
-      load(columns, z);
-      Tile<T, vectors>::prefetch(arguments.logits, logits, columns_from(start + PREFETCH * tile_width(), end));
+      load(logits, columns, z);
+      Tile<T, vectors>::prefetch(logits, columns_from(start + tiles_ahead * tile_width(), end));
       const float before = own_maximum;
 #pragma unroll
       for (int i = 0; i < count; ++i) own_maximum = fmaxf(own_maximum, z[i]);
@@ -109,28 +113,44 @@ struct Row {
     const float own_share = (1 - arguments.smoothing) * weight_of(arguments.labels, label);
     const float even_share = arguments.smoothing / end;
     return {maximum[0], log_sum, own_share + even_share * sums[2] + 2 * arguments.z_loss * whole,
-            own_share * (maximum[0] - chosen + log_sum) + even_share * fmaf(sums[2], whole, -sums[1]) + arguments.z_loss * whole * whole};
+            own_share * (maximum[0] - chosen + log_sum) + even_share * fmaf(sums[2], whole, -sums[1]) +
+                arguments.z_loss * whole * whole};
   }
 
-  ONCEJIT_DEVICE void write_gradient(char* out, u32 label, const RowStatistics& statistics, float scale) const {
+  ONCEJIT_DEVICE void write_gradient(Row out, u32 label, const RowStatistics& statistics, float scale) const {
     const u32 classes = arguments.labels.classes;
     const float own_share = (1 - arguments.smoothing) * weight_of(arguments.labels, label);
     const float even_share = arguments.smoothing / classes;
+    // No sum depends on the order here. So where an odd vocabulary leaves both rows off alignment alike, the
+    // tiles start early by that much, and only those at the row's ends go element by element.
+    const u32 offset = reinterpret_cast<u64>(out.start) % 16;
+    const bool alignable = out.column_stride == sizeof(T) && logits.column_stride == sizeof(T) &&
+                           reinterpret_cast<u64>(logits.start) % 16 == offset;
+    const u32 early = alignable ? offset / sizeof(T) : 0;
+    const bool ragged = alignable && !(out.vectorized && logits.vectorized);
+    Row in = logits;
 #pragma unroll 1
-    for (u32 tile = (classes + tile_width() - 1) / tile_width(); tile-- > 0;) {
-      const Columns columns = columns_from(tile * tile_width(), classes);
+    for (u32 tile = (classes + early + tile_width() - 1) / tile_width(); tile-- > 0;) {
+      const Columns columns = columns_from(tile * tile_width() - early, classes);
+      if (ragged)
+        in.vectorized = out.vectorized =
+            columns.first < classes && columns.of(vectors - 1) + width <= classes;
       Tile<T, vectors> result = {};
       if (end > 0) {
         float z[count], gradients[count];
-        load(columns, z);
+        load(in, columns, z);
+        if (!arguments.measures)
+          Tile<T, vectors>::prefetch(in, columns_from((tile - 1) * tile_width(), classes));
 #pragma unroll
         for (int i = 0; i < count; ++i) {
-          gradients[i] = statistics.softmax_factor * exp_for<T>(z[i] - statistics.maximum - statistics.log_sum);
+          gradients[i] =
+              statistics.softmax_factor * exp_for<T>(z[i] - statistics.maximum - statistics.log_sum);
           if (label - columns.of(i / width) == i % width) gradients[i] -= own_share;
         }
         if (arguments.smoothing != 0) {
 #pragma unroll
-          for (int i = 0; i < count; ++i) gradients[i] -= even_share * weight_of(arguments.labels, columns.of(i / width) + i % width);
+          for (int i = 0; i < count; ++i)
+            gradients[i] -= even_share * weight_of(arguments.labels, columns.of(i / width) + i % width);
         }
         if (arguments.softcap != 0) {
           const float inverse = 1 / arguments.softcap;
@@ -138,29 +158,39 @@ struct Row {
           for (int i = 0; i < count; ++i) gradients[i] *= fmaf(-z[i] * inverse, z[i] * inverse, 1);
         }
 #pragma unroll
-        for (int i = 0; i < count; i += 2) result[i / width].set_two(i % width, gradients[i] * scale, gradients[i + 1] * scale);
+        for (int i = 0; i < count; i += 2)
+          result[i / width].set_two(i % width, gradients[i] * scale, gradients[i + 1] * scale);
       }
-      result.store(arguments.gradient, out, columns);
+      result.store(out, columns);
     }
   }
 };
 
 template <class T>
-__global__ void __launch_bounds__(1024) cross_entropy(const __grid_constant__ CrossEntropyArguments arguments) {
+__global__ void __launch_bounds__(1024)
+    cross_entropy(const __grid_constant__ CrossEntropyArguments arguments) {
   const u32 index = blockIdx.x * blockDim.y + threadIdx.y;
   const bool present = index < arguments.rows;
+  const Labels& labels = arguments.labels;
+  Token<T> token{arguments, plain_row(arguments.logits, index), 0};
+  if (present && arguments.measures) {
+    // The label comes first, and the logits need not wait for it.
+    for (u32 tile = 0; tile < tiles_ahead; ++tile)
+      Tile<T, vectors>::prefetch(token.logits, token.columns_from(tile * token.tile_width(), labels.classes));
+  }
   wait_for_previous_kernel();
   release_next_kernel();
 
-  const Labels& labels = arguments.labels;
   const i64 label = present ? label_of(labels, index) : labels.ignored;
   const bool counts = is_class(labels, label);
-  if (threadIdx.x == 0) ONCEJIT_ASSERT(counts || label == labels.ignored, "cross_entropy: a label is neither a class nor ignore_index");
-  const Row<T> row{arguments, arguments.logits.data + index * arguments.logits.outer_stride, counts ? labels.classes : 0};
+  if (threadIdx.x == 0)
+    ONCEJIT_ASSERT(counts || label == labels.ignored,
+                   "cross_entropy: a label is neither a class nor ignore_index");
+  if (counts) token.end = labels.classes;
 
   RowStatistics statistics{};
   if (arguments.measures) {
-    statistics = row.measure(static_cast<u32>(label));
+    statistics = token.measure(static_cast<u32>(label));
     if (present && threadIdx.x == 0) {
       arguments.statistics[index] = statistics;
       if (arguments.losses != nullptr) arguments.losses[index] = statistics.loss;
@@ -169,14 +199,17 @@ __global__ void __launch_bounds__(1024) cross_entropy(const __grid_constant__ Cr
     statistics = arguments.statistics[index];
   }
   if (present && arguments.gradient.data != nullptr) {
-    row.write_gradient(arguments.gradient.data + index * arguments.gradient.outer_stride, static_cast<u32>(label), statistics,
-                       factor_of(arguments.scale, index));
+    token.write_gradient(plain_row(arguments.gradient, index), static_cast<u32>(label), statistics,
+                         factor_of(arguments.scale, index));
   }
 }
 
-// One block adds up the rows' losses, and for a mean the weights of their labels, which it leaves in `divisor`.
+// One block adds up the rows' losses, and for a mean the weights of their labels, which it leaves in
+// `divisor`.
 template <class T>
-__global__ void __launch_bounds__(1024) cross_entropy_total(const RowStatistics* statistics, u32 rows, Labels labels, bool mean, float* loss, float* divisor) {
+__global__ void __launch_bounds__(1024)
+    cross_entropy_total(const RowStatistics* statistics, u32 rows, Labels labels, bool mean, float* loss,
+                        float* divisor) {
   wait_for_previous_kernel();
   release_next_kernel();
   double own[2] = {};  // a thread may add millions of rows
@@ -195,7 +228,8 @@ __global__ void __launch_bounds__(1024) cross_entropy_total(const RowStatistics*
 
 // Scales a gradient that was summed in float, and rounds it to T. Both are dense and 16-byte aligned.
 template <class T>
-__global__ void __launch_bounds__(256) scale_gradient(const float* sums, T* gradient, i64 count, GradientScale scale) {
+__global__ void __launch_bounds__(256)
+    scale_gradient(const float* sums, T* gradient, i64 count, GradientScale scale) {
   constexpr int width = vector_width<T>;
   const i64 first = (static_cast<i64>(blockIdx.x) * 256 + threadIdx.x) * width;
   wait_for_previous_kernel();

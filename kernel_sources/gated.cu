@@ -44,17 +44,19 @@ __global__ void __launch_bounds__(block_size) gated(const __grid_constant__ Gate
   if (thread >= arguments.threads) return;
   const Quotient place = divide(thread, arguments.lanes);
   const Columns columns{place.rest * width, 0, arguments.space.width};
-  const auto row = [&](const Rows& rows) { return row_at(arguments.space, rows, arguments.first_row + place.whole); };
-  const char* gate_row = row(arguments.gate);
-  const char* up_row = row(arguments.up);
+  const auto row = [&](const Rows& rows) {
+    return row_at(arguments.space, rows, arguments.first_row + place.whole);
+  };
+  const Row gate_row = row(arguments.gate);
+  const Row up_row = row(arguments.up);
   wait_for_previous_kernel();
   release_next_kernel();
 
   const bool backward = arguments.out_gradient.data != nullptr;
   Tile<T, 1> gate, up, upstream;
-  gate.load(arguments.gate, gate_row, columns);
-  up.load(arguments.up, up_row, columns);
-  if (backward) upstream.load(arguments.out_gradient, row(arguments.out_gradient), columns);
+  gate.load(gate_row, columns);
+  up.load(up_row, columns);
+  if (backward) upstream.load(row(arguments.out_gradient), columns);
 
 #pragma unroll
   for (int j = 0; j < width; j += 2) {
@@ -73,6 +75,6 @@ __global__ void __launch_bounds__(block_size) gated(const __grid_constant__ Gate
     up[0].set_two(j, second[0], second[1]);
   }
 
-  gate.store(arguments.out, row(arguments.out), columns);
-  if (backward) up.store(arguments.up_gradient, row(arguments.up_gradient), columns);
+  gate.store(row(arguments.out), columns);
+  if (backward) up.store(row(arguments.up_gradient), columns);
 }

@@ -1,8 +1,8 @@
 // RMSNorm: out = x / sqrt(mean(x^2) + eps) * weight, of x or of x + residual, and its gradients.
 //
 // A row's threads hold it in registers between summing and scaling, so it is read once, and memory bandwidth
-// bounds the speed. Narrow rows share a warp and wide ones take a block. A row too wide for a block's registers
-// is cut in tiles and read twice. How a row is summed depends on its width alone.
+// bounds the speed. Narrow rows share a warp and wide ones take a block. A row too wide for a block's
+// registers is cut in tiles and read twice. How a row is summed depends on its width alone.
 #include "rms_norm_arguments.hpp"
 #include "rows.cuh"
 
@@ -17,37 +17,35 @@ using portable::RmsNormBackward;
 using portable::RmsNormCommon;
 using portable::RmsNormForward;
 
-constexpr int vectors = portable::rms_norm_vectors;
-
-template <class T>
+template <class T, int vectors>
 ONCEJIT_DEVICE Columns columns_of(u32 tile, u32 end) {
   const u32 step = blockDim.x * vector_width<T>;
   return {tile * vectors * step + threadIdx.x * vector_width<T>, step, end};
 }
 
-// With no weight, the host sets the offset to 1.
-template <class T, class Weight>
+// With no weight it reads zeros, and the host sets the offset to 1.
+template <class T, class Weight, int vectors>
 ONCEJIT_DEVICE auto load_weight(const RmsNormCommon& common, Columns columns) {
   Tile<Weight, vectors, vector_width<T>> weight;
   if (common.weight.data == nullptr) columns.end = 0;
-  weight.load(common.weight, common.weight.data, columns);
+  weight.load(plain_row(common.weight), columns);
   return weight;
 }
 
 ONCEJIT_DEVICE float inverse_rms(const RmsNormCommon& common, float squares) {
-  const float mean = fmaf(squares, common.inverse_width, common.eps);
-  return rsqrtf(mean);
+  return rsqrtf(fmaf(squares, common.inverse_width, common.eps));
 }
 
 template <class T, class Weight>
 __global__ void __launch_bounds__(1024) rms_norm(const __grid_constant__ RmsNormForward arguments) {
+  constexpr int vectors = portable::rms_norm_vectors;
   constexpr int width = vector_width<T>;
   const RmsNormCommon& common = arguments.common;
   const u32 row = blockIdx.x * blockDim.y + threadIdx.y;
   const u32 end = row < common.space.count ? common.space.width : 0;
-  const char* x_row = row_at(common.space, common.x, row);
+  const Row x_row = row_at(common.space, common.x, row);
   const bool adds = arguments.residual.data != nullptr;
-  Tile<T, vectors>::prefetch(common.x, x_row, columns_of<T>(0, end));
+  Tile<T, vectors>::prefetch(x_row, columns_of<T, vectors>(0, end));
   wait_for_previous_kernel();
   release_next_kernel();
 
@@ -57,26 +55,26 @@ __global__ void __launch_bounds__(1024) rms_norm(const __grid_constant__ RmsNorm
 #pragma unroll 1
   for (u32 step = 0; step < 2 * common.tiles - 1; ++step) {
     const bool summing = step < common.tiles;
-    const Columns columns = columns_of<T>(summing ? step : 2 * common.tiles - 2 - step, end);
-    const bool reads_sum = adds && !summing;
-    const Rows& source = reads_sum ? arguments.sum : common.x;
+    const Columns columns = columns_of<T, vectors>(summing ? step : 2 * common.tiles - 2 - step, end);
     Tile<T, vectors> x;
-    x.load(source, reads_sum ? row_at(common.space, source, row) : x_row, columns);
-    auto weight = load_weight<T, Weight>(common, columns);
+    x.load(adds && !summing ? row_at(common.space, arguments.sum, row) : x_row, columns);
 
     if (adds && summing) {
       Tile<T, vectors> residual;
-      residual.load(arguments.residual, row_at(common.space, arguments.residual, row), columns);
+      residual.load(row_at(common.space, arguments.residual, row), columns);
 #pragma unroll
       for (int i = 0; i < vectors; ++i) {
 #pragma unroll
-        for (int j = 0; j < width; j += 2) x[i].set_two(j, x[i][j] + residual[i][j], x[i][j + 1] + residual[i][j + 1]);
+        for (int j = 0; j < width; j += 2)
+          x[i].set_two(j, x[i][j] + residual[i][j], x[i][j + 1] + residual[i][j + 1]);
       }
-      x.store(arguments.sum, row_at(common.space, arguments.sum, row), columns);
+      x.store(row_at(common.space, arguments.sum, row), columns);
     }
 #pragma unroll
-    for (int i = 0; i < vectors * width; ++i) sums[0] = fmaf(x[i / width][i % width], x[i / width][i % width], sums[0]);
+    for (int i = 0; i < vectors * width; ++i)
+      sums[0] = fmaf(x[i / width][i % width], x[i / width][i % width], sums[0]);
     if (step + 1 < common.tiles) continue;
+    auto weight = load_weight<T, Weight, vectors>(common, columns);
     if (summing) {
       reduce_row(sums, Sum(), 0, 0);
       scale = inverse_rms(common, sums[0]);
@@ -91,15 +89,16 @@ __global__ void __launch_bounds__(1024) rms_norm(const __grid_constant__ RmsNorm
           x[i].set_two(j, first, second);
           first = x[i][j], second = x[i][j + 1];
         }
-        x[i].set_two(j, first * (weight[i][j] + common.weight_offset), second * (weight[i][j + 1] + common.weight_offset));
+        x[i].set_two(j, first * (weight[i][j] + common.weight_offset),
+                     second * (weight[i][j + 1] + common.weight_offset));
       }
     }
-    x.store(arguments.out, row_at(common.space, arguments.out, row), columns);
+    x.store(row_at(common.space, arguments.out, row), columns);
   }
 }
 
 // Adds up the block's rows of the weight's gradient, and writes them as the block's part.
-template <int width>
+template <int vectors, int width>
 ONCEJIT_DEVICE void write_weight_part(const RmsNormBackward& arguments, const float (&sums)[vectors][width]) {
   __shared__ float staged[1024 * width];
   const u32 step = blockDim.x * width;
@@ -112,7 +111,8 @@ ONCEJIT_DEVICE void write_weight_part(const RmsNormBackward& arguments, const fl
     __syncthreads();
     const u32 first = (blockIdx.y * vectors + i) * step;
 #pragma unroll 1
-    for (u32 column = thread_in_block(); column < step && first + column < columns; column += blockDim.x * blockDim.y) {
+    for (u32 column = thread_in_block(); column < step && first + column < columns;
+         column += blockDim.x * blockDim.y) {
       float total = 0;
 #pragma unroll 1
       for (u32 y = 0; y < blockDim.y; ++y) total += staged[y * step + column];
@@ -122,12 +122,18 @@ ONCEJIT_DEVICE void write_weight_part(const RmsNormBackward& arguments, const fl
 }
 
 // With g = out_gradient * weight and n the normalized row, x_gradient = (g - n mean(g n)) / rms. Blocks stay
-// resident and take rows in turn, so that each sums the weight's gradient in registers. blockIdx.y is the tile.
+// resident and take rows in turn, so that each sums the weight's gradient in registers. blockIdx.y is the
+// tile.
 template <class T, class Weight>
 __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant__ RmsNormBackward arguments) {
+  constexpr int vectors = portable::rms_norm_backward_vectors;
   constexpr int width = vector_width<T>;
   const RmsNormCommon& common = arguments.common;
   const RowSpace& space = common.space;
+  if (const u32 row = blockIdx.x * blockDim.y + threadIdx.y; row < space.count) {
+    const Columns columns = columns_of<T, vectors>(blockIdx.y, space.width);
+    Tile<T, vectors>::prefetch(row_at(space, common.x, row), columns);
+  }
   wait_for_previous_kernel();
   release_next_kernel();
 
@@ -135,19 +141,20 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
   const u32 rows_at_once = gridDim.x * blockDim.y;
   int turn = 0;
 #pragma unroll 1
-  for (u32 first_row = blockIdx.x * blockDim.y; first_row < space.count; first_row += rows_at_once, turn ^= 1) {
+  for (u32 first_row = blockIdx.x * blockDim.y; first_row < space.count;
+       first_row += rows_at_once, turn ^= 1) {
     const u32 row = first_row + threadIdx.y;
-    const Columns columns = columns_of<T>(blockIdx.y, row < space.count ? space.width : 0);
-    Tile<T, vectors> x, upstream;
-    x.load(common.x, row_at(space, common.x, row), columns);
-    upstream.load(arguments.out_gradient, row_at(space, arguments.out_gradient, row), columns);
-    auto weight = load_weight<T, Weight>(common, columns);
-    if (const u32 next = row + rows_at_once; next < space.count) {
-      x.prefetch(common.x, row_at(space, common.x, next), columns);
-      x.prefetch(arguments.out_gradient, row_at(space, arguments.out_gradient, next), columns);
-      x.prefetch(arguments.sum_gradient, row_at(space, arguments.sum_gradient, next), columns);
-    }
-    const auto weighted = [&](int i, int j) { return upstream[i][j] * (weight[i][j] + common.weight_offset); };
+    const Columns columns = columns_of<T, vectors>(blockIdx.y, row < space.count ? space.width : 0);
+    Tile<T, vectors> x, upstream, result;
+    x.load(row_at(space, common.x, row), columns);
+    upstream.load(row_at(space, arguments.out_gradient, row), columns);
+    auto weight = load_weight<T, Weight, vectors>(common, columns);
+    const bool adds = arguments.sum_gradient.data != nullptr && !arguments.only_sums;
+    result.load(row_at(space, arguments.sum_gradient, row),
+                {columns.first, columns.step, adds ? columns.end : 0});
+    const auto weighted = [&](int i, int j) {
+      return upstream[i][j] * (weight[i][j] + common.weight_offset);
+    };
 
     float sums[2] = {};
     float* tile_sums = arguments.tile_sums + static_cast<u64>(row) * common.tiles * 2;
@@ -174,9 +181,7 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
     }
     if (row >= space.count) continue;
 
-    Tile<T, vectors> result;
-    result.load(arguments.sum_gradient, row_at(space, arguments.sum_gradient, row),
-                {columns.first, columns.step, arguments.sum_gradient.data != nullptr ? columns.end : 0});
+    weight = load_weight<T, Weight, vectors>(common, columns);  // again, from L1: holding it would spill
     const float scale = inverse_rms(common, sums[0]);
     const float along = sums[1] * scale * common.inverse_width;
 #pragma unroll
@@ -193,26 +198,33 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
         result[i].set_two(j, gradients[0], gradients[1]);
       }
     }
-    result.store(arguments.x_gradient, row_at(space, arguments.x_gradient, row), columns);
+    result.store(row_at(space, arguments.x_gradient, row), columns);
   }
   if (arguments.weight_parts != nullptr && !arguments.only_sums) write_weight_part(arguments, weight_sums);
 }
 
 // Adds up the blocks' parts. A block is 32 columns by 32 parts.
 template <class T, class Weight>
-__global__ void __launch_bounds__(1024) rms_norm_weight_gradient(const float* parts, u32 part_count, u32 width, Weight* gradient, i64 stride) {
+__global__ void __launch_bounds__(1024)
+    rms_norm_weight_gradient(const float* parts, u32 part_count, u32 width, Weight* gradient, i64 stride) {
   __shared__ float staged[32][32];
   const u32 column = blockIdx.x * 32 + threadIdx.x;
   wait_for_previous_kernel();
   release_next_kernel();
 
   float total = 0;
-#pragma unroll 4
-  for (u32 part = threadIdx.y; part < part_count; part += 32) total += column < width ? parts[static_cast<u64>(part) * width + column] : 0;
+  for (u32 first = threadIdx.y; first < part_count && column < width; first += 32 * 10) {
+    float values[10];  // loaded together, since nothing else here hides their latency
+#pragma unroll
+    for (u32 i = 0; i < 10; ++i)
+      values[i] = first + 32 * i < part_count ? parts[static_cast<u64>(first + 32 * i) * width + column] : 0;
+#pragma unroll
+    for (u32 i = 0; i < 10; ++i) total += values[i];
+  }
   staged[threadIdx.y][threadIdx.x] = total;
   __syncthreads();
   if (threadIdx.y != 0 || column >= width) return;
-#pragma unroll 8
+#pragma unroll
   for (int y = 1; y < 32; ++y) total += staged[y][threadIdx.x];
   gradient[column * stride] = total;
 }

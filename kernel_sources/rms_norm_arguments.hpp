@@ -6,7 +6,8 @@
 namespace oncejit::portable {
 
 /// The vectors of a row that a thread holds at a time.
-constexpr int rms_norm_vectors = 2;
+constexpr int rms_norm_vectors = 4;
+constexpr int rms_norm_backward_vectors = 2;
 
 struct RmsNormCommon {
   RowSpace space;

@@ -211,7 +211,8 @@ ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& row
     const T x = *reinterpret_cast<const T*>(in);
     const T y = *reinterpret_cast<const T*>(in + to_y * operand.in.column_stride);
     *reinterpret_cast<T*>(out) = columns.rotated ? T(angles.new_x(x, y)) : x;
-    *reinterpret_cast<T*>(out + to_y * operand.out.column_stride) = columns.rotated ? T(angles.new_y(x, y)) : y;
+    *reinterpret_cast<T*>(out + to_y * operand.out.column_stride) =
+        columns.rotated ? T(angles.new_y(x, y)) : y;
     in += operand.groups * operand.in.head_stride;
     out += operand.groups * operand.out.head_stride;
   }

@@ -10,18 +10,31 @@ namespace oncejit {
 using portable::Rows;
 using portable::RowSpace;
 
-ONCEJIT_DEVICE char* row_at(const RowSpace& space, const Rows& rows, u32 row) {
-  char* start = rows.data;
+struct Row {
+  char* start;
+  i64 column_stride;
+  bool vectorized;
+};
+
+ONCEJIT_DEVICE Row plain_row(const Rows& rows, u32 row = 0) {
+  return {rows.data + row * rows.outer_stride, rows.column_stride, rows.vectorized};
+}
+
+ONCEJIT_DEVICE Row row_at(const RowSpace& space, const Rows& rows, u32 row) {
+  i64 offset = 0;
 #pragma unroll 1
   for (u32 dimension = 0; dimension < space.inner_dimensions; ++dimension) {
     const Quotient index = divide(row, space.sizes[dimension]);
-    start += index.rest * rows.inner_strides[dimension];
+    offset += index.rest * rows.inner_strides[dimension];
     row = index.whole;
   }
-  return start + row * rows.outer_stride;
+  Row found = plain_row(rows, row);
+  found.start += offset;
+  return found;
 }
 
-/// A thread's vectors start at the columns `first`, `first + step`, ... that lie before `end`.
+/// A thread's vectors start at the columns `first`, `first + step`, ... that lie before `end`. Where a row is
+/// not vectorized, `first` may also be a little below zero.
 struct Columns {
   u32 first;
   u32 step;
@@ -30,8 +43,8 @@ struct Columns {
   ONCEJIT_DEVICE u32 of(int vector) const { return first + vector * step; }
 };
 
-/// A thread's share of a row, in registers. It holds the same columns whether or not the layout allows vectors,
-/// so sums over a row run in one order, and give the same bits, for every layout.
+/// A thread's share of a row, in registers. It holds the same columns whether or not the layout allows
+/// vectors, so sums over a row run in one order, and give the same bits, for every layout.
 template <class T, int count, int width = vector_width<T>>
 struct Tile {
   Vector<T, width> vectors[count];
@@ -39,59 +52,74 @@ struct Tile {
   ONCEJIT_DEVICE Vector<T, width>& operator[](int index) { return vectors[index]; }
 
   /// Columns past the end read as `filler`.
-  ONCEJIT_DEVICE void load(const Rows& rows, const char* row, const Columns& columns, float filler = 0) {
-    if (rows.vectorized) {
+  ONCEJIT_DEVICE void load(const Row& row, const Columns& columns, float filler = 0) {
+#pragma unroll
+    for (int i = 0; i < count * width; i += 2) vectors[i / width].set_two(i % width, filler, filler);
+    if (row.vectorized) {
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-#pragma unroll
-        for (int j = 0; j < width; j += 2) vectors[i].set_two(j, filler, filler);
-        if (columns.of(i) < columns.end) vectors[i] = oncejit::load<T, width>(reinterpret_cast<const T*>(row) + columns.of(i));
+        if (columns.of(i) < columns.end)
+          vectors[i] = oncejit::load<T, width>(reinterpret_cast<const T*>(row.start) + columns.of(i));
       }
       return;
     }
-#pragma unroll
+#pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      const char* place = row + columns.of(i) * rows.column_stride;
+      const char* place = row.start + static_cast<int>(columns.of(i)) * row.column_stride;
       T values[width];
 #pragma unroll
-      for (int j = 0; j < width; ++j, place += rows.column_stride) {
+      for (int j = 0; j < width; ++j, place += row.column_stride) {
         values[j] = columns.of(i) + j < columns.end ? *reinterpret_cast<const T*>(place) : T(filler);
       }
-      memcpy(&vectors[i], values, sizeof values);
+      move_down();
+      memcpy(&vectors[count - 1], values, sizeof values);
     }
   }
 
-  ONCEJIT_DEVICE void store(const Rows& rows, char* row, const Columns& columns) const {
-    if (rows.vectorized) {
+  ONCEJIT_DEVICE void store(const Row& row, const Columns& columns) {
+    if (row.vectorized) {
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        if (columns.of(i) < columns.end) oncejit::store(reinterpret_cast<T*>(row) + columns.of(i), vectors[i]);
+        if (columns.of(i) < columns.end)
+          oncejit::store(reinterpret_cast<T*>(row.start) + columns.of(i), vectors[i]);
       }
       return;
     }
-#pragma unroll
+#pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      char* place = row + columns.of(i) * rows.column_stride;
+      char* place = row.start + static_cast<int>(columns.of(i)) * row.column_stride;
+      const Vector<T, width> first = vectors[0];
       T values[width];
-      memcpy(values, &vectors[i], sizeof values);
+      memcpy(values, &first, sizeof values);
 #pragma unroll
-      for (int j = 0; j < width; ++j, place += rows.column_stride) {
+      for (int j = 0; j < width; ++j, place += row.column_stride) {
         if (columns.of(i) + j < columns.end) *reinterpret_cast<T*>(place) = values[j];
       }
+      move_down();
+      vectors[count - 1] = first;
     }
   }
 
-  static ONCEJIT_DEVICE void prefetch(const Rows& rows, const char* row, const Columns& columns) {
+  /// A prefetch of an address that is not mapped is no fault, but takes microseconds.
+  static ONCEJIT_DEVICE void prefetch(const Row& row, const Columns& columns) {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (rows.vectorized && columns.of(i) < columns.end) oncejit::prefetch(reinterpret_cast<const T*>(row) + columns.of(i));
+      if (row.column_stride == sizeof(T) && columns.of(i) < columns.end)
+        oncejit::prefetch(reinterpret_cast<const T*>(row.start) + columns.of(i));
     }
+  }
+
+ private:
+  /// Registers cannot be indexed, so a loop that is kept small passes the vectors through one end.
+  ONCEJIT_DEVICE void move_down() {
+#pragma unroll
+    for (int i = 0; i + 1 < count; ++i) vectors[i] = vectors[i + 1];
   }
 };
 
 /// Combines each of `values` over the threads of a row, in a fixed order. `blockDim.x` is a power of two or a
-/// multiple of 64. Every thread of the block calls it, and two calls in a row give different values of `turn`,
-/// 0 and 1, which saves a barrier.
+/// multiple of 64. Every thread of the block calls it, and two calls in a row give different values of
+/// `turn`, 0 and 1, which saves a barrier.
 template <int count, class Combine>
 ONCEJIT_DEVICE void reduce_row(float (&values)[count], Combine combine, float neutral, int turn) {
   const auto across_lanes = [&](u32 lanes) {
@@ -114,7 +142,8 @@ ONCEJIT_DEVICE void reduce_row(float (&values)[count], Combine combine, float ne
   }
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < count; ++i) values[i] = warp < warps ? partial[turn][i][threadIdx.y * warps + warp] : neutral;
+  for (int i = 0; i < count; ++i)
+    values[i] = warp < warps ? partial[turn][i][threadIdx.y * warps + warp] : neutral;
   across_lanes(lanes);
 }
 

@@ -16,7 +16,8 @@
 #if defined(ONCEJIT_HIP)
 #define ONCEJIT_ASSERT(condition, message) ((condition) ? void() : __builtin_trap())
 #else
-#define ONCEJIT_ASSERT(condition, message) ((condition) ? void() : __assertfail(message, __FILE__, __LINE__, "", 1))
+#define ONCEJIT_ASSERT(condition, message) \
+  ((condition) ? void() : __assertfail(message, __FILE__, __LINE__, "", 1))
 #endif
 
 /// The same, but a GPU prints only with `-G`. The first kernel of a context that can print starts 5 ms later.

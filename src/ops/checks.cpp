@@ -118,7 +118,8 @@ Device Checks::common_device(std::initializer_list<Named> tensors) const {
   return placed != nullptr ? placed->tensor.device : Device();
 }
 
-void Checks::writable(Named output, std::initializer_list<Named> inputs, std::initializer_list<Named> others) const {
+void Checks::writable(Named output, std::initializer_list<Named> inputs,
+                      std::initializer_list<Named> others) const {
   if (output.tensor.size() == 0) return;
   if (may_overlap_itself(output.tensor)) {
     refuse("{} holds an element twice, as an expanded tensor does; give it memory of its own", output.name);

@@ -37,9 +37,9 @@ class Checks {
   /// The device of all the tensors. Each must have memory, aligned to its elements.
   [[nodiscard]] Device common_device(std::initializer_list<Named> tensors) const;
 
-  /// No element of `output` is written twice, and it shares no memory with `others`. It may be one of `inputs`
-  /// itself. Like PyTorch, this lets two views with gaps pass where only a walk over their elements could
-  /// tell.
+  /// No element of `output` is written twice, and it shares no memory with `others`. It may be one of
+  /// `inputs` itself. Like PyTorch, this lets two views with gaps pass where only a walk over their elements
+  /// could tell.
   void writable(Named output, std::initializer_list<Named> inputs, std::initializer_list<Named> others) const;
 
  private:

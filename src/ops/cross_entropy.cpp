@@ -5,17 +5,24 @@
 #include "ops/row_layout.hpp"
 
 namespace oncejit::ops {
-static std::int64_t g_ce_threads(const Tensor&, const Tensor&) { const char* v = getenv("CE_THREADS"); return v ? atoi(v) : 1024; }
 
-CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective& objective, const Tensor& statistics, std::int64_t tokens, std::int64_t classes)
-    : checks_(checks), objective_(objective), statistics_(static_cast<float*>(statistics.data)), tokens_(tokens), classes_(classes) {
+CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective& objective,
+                                           const Tensor& statistics, std::int64_t tokens,
+                                           std::int64_t classes)
+    : checks_(checks),
+      objective_(objective),
+      statistics_(static_cast<float*>(statistics.data)),
+      tokens_(tokens),
+      classes_(classes) {
   static_assert(sizeof(portable::RowStatistics) == 4 * sizeof(float));
   const auto& [labels, weights] = std::tie(objective.labels, objective.class_weights);
   if (labels.rank != 1 || labels.shape[0] != tokens || (labels.dtype != i32 && labels.dtype != i64)) {
-    checks.refuse("labels is {}, but must be [{}] of i32 or i64: a class for each token", to_string(labels), tokens);
+    checks.refuse("labels is {}, but must be [{}] of i32 or i64: a class for each token", to_string(labels),
+                  tokens);
   }
   if (tokens > most_indices || classes > most_indices / 2) {
-    checks.refuse("there are {} tokens of {} classes, but a call takes fewer than 2^31 and 2^30", tokens, classes);
+    checks.refuse("there are {} tokens of {} classes, but a call takes fewer than 2^31 and 2^30", tokens,
+                  classes);
   }
   if (weights && (weights.rank != 1 || weights.shape[0] != classes)) {
     checks.refuse("the class weights are {}, but must be [{}]", to_string(weights), classes);
@@ -34,8 +41,10 @@ CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective
 void CrossEntropyLaunches::check_loss(Named loss, bool is_output) const {
   const std::int64_t count = objective_.reduction == Reduction::none ? tokens_ : 1;
   const Tensor& tensor = loss.tensor;
-  if (!tensor || tensor.dtype != f32 || tensor.rank > 1 || tensor.size() != count || (is_output && !is_dense(tensor))) {
-    checks_.refuse("{} is {}, but must be {}f32[{}]", loss.name, to_string(tensor), is_output ? "dense " : "", count);
+  if (!tensor || tensor.dtype != f32 || tensor.rank > 1 || tensor.size() != count ||
+      (is_output && !is_dense(tensor))) {
+    checks_.refuse("{} is {}, but must be {}f32[{}]", loss.name, to_string(tensor), is_output ? "dense " : "",
+                   count);
   }
 }
 
@@ -49,8 +58,9 @@ portable::Labels CrossEntropyLaunches::labels_from(std::int64_t first_token) con
           .wide = objective_.labels.dtype == i64};
 }
 
-void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_t first_token, const Tensor& logits,
-                                const Tensor& loss, const Tensor& gradient, portable::GradientScale scale) const {
+void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_t first_token,
+                                const Tensor& logits, const Tensor& loss, const Tensor& gradient,
+                                portable::GradientScale scale) const {
   const std::int64_t width = vector_width_of(logits.dtype);
   scale.upstream += first_token * scale.stride;
   const portable::CrossEntropyArguments packed{
@@ -61,12 +71,16 @@ void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_
       .z_loss = objective_.z_loss,
       .labels = labels_from(first_token),
       .statistics = reinterpret_cast<portable::RowStatistics*>(statistics_ + 1) + first_token,
-      .losses = loss && objective_.reduction == Reduction::none ? static_cast<float*>(loss.data) + first_token : nullptr,
+      .losses = loss && objective_.reduction == Reduction::none ? static_cast<float*>(loss.data) + first_token
+                                                                : nullptr,
       .scale = scale,
       .logits = plain_rows(logits, width),
       .gradient = plain_rows(gradient, width)};
-  // A thread takes several tiles, which spreads the cost of the sums at the row's end.
-  launch.block = row_block(divide_up(classes_, 4 * width * portable::cross_entropy_vectors), 256, g_ce_threads(gradient, loss));
+  // Many tiles to a thread spread the cost of the sums at a row's end. But a launch that reads rows twice
+  // takes few rows at a time, so that they stay in the L2 cache.
+  const std::int64_t tiles = divide_up(classes_, width * portable::cross_entropy_vectors);
+  launch.block =
+      loss && gradient ? row_block(divide_up(tiles, 4), 128) : row_block(divide_up(tiles, 16), 128, 256);
   launch.grid = divide_up(packed.rows, launch.block.y);
   launch.overlap = true;
   kernel.launch(launch, packed);
@@ -76,11 +90,14 @@ void CrossEntropyLaunches::total(const Kernel& kernel, Launch launch, const Tens
   const bool reduces = objective_.reduction != Reduction::none;  // otherwise it only sets the divisor
   launch.block = reduces && tokens_ > 256 ? 1024 : 64;
   launch.overlap = true;
-  kernel.entry("cross_entropy_total").launch(launch, statistics_ + 1, reduces ? tokens_ : 0, labels_from(0), objective_.reduction == Reduction::mean, reduces ? loss.data : nullptr, divisor());
+  kernel.entry("cross_entropy_total")
+      .launch(launch, statistics_ + 1, reduces ? tokens_ : 0, labels_from(0),
+              objective_.reduction == Reduction::mean, reduces ? loss.data : nullptr, divisor());
 }
 
 portable::GradientScale gradient_scale(const Tensor& upstream, const float* divisor, float constant) {
-  return {static_cast<const float*>(upstream.data), upstream.size() > 1 ? upstream.strides[0] : 0, divisor, constant};
+  return {static_cast<const float*>(upstream.data), upstream.size() > 1 ? upstream.strides[0] : 0, divisor,
+          constant};
 }
 
 namespace {
@@ -94,18 +111,22 @@ void run_cross_entropy(const CrossEntropy& operation, const CrossEntropyArgument
   const Named statistics{"statistics", given.statistics};
   const Named loss{"loss", given.loss};
   const Named gradient{"logits_gradient", backward ? given.logits_gradient : none};
-  if (given.logits.rank != 2) checks.refuse("logits is {}, but must be [tokens, classes]", to_string(given.logits));
+  if (given.logits.rank != 2)
+    checks.refuse("logits is {}, but must be [tokens, classes]", to_string(given.logits));
   checks.floating(logits);
-  const CrossEntropyLaunches launches(checks, given.objective, given.statistics, given.logits.shape[0], given.logits.shape[1]);
+  const CrossEntropyLaunches launches(checks, given.objective, given.statistics, given.logits.shape[0],
+                                      given.logits.shape[1]);
   launches.check_loss(loss, !backward);
-  const Launch launch{.stream = given.stream, .device = checks.common_device({logits, labels, weights, statistics, loss, gradient})};
+  const Launch launch{.stream = given.stream,
+                      .device = checks.common_device({logits, labels, weights, statistics, loss, gradient})};
   const Kernel kernel = operation.kernel(given.logits.dtype);
 
   if (backward) {
     checks.alike(gradient, logits);
     checks.writable(gradient, {logits}, {labels, weights, statistics, loss});
     const float* divisor = given.objective.reduction == Reduction::mean ? launches.divisor() : nullptr;
-    launches.rows(kernel, launch, 0, given.logits, none, gradient.tensor, gradient_scale(given.loss, divisor));
+    launches.rows(kernel, launch, 0, given.logits, none, gradient.tensor,
+                  gradient_scale(given.loss, divisor));
   } else {
     checks.writable(statistics, {}, {logits, labels, weights, loss});
     checks.writable(loss, {}, {logits, labels, weights});
@@ -116,7 +137,11 @@ void run_cross_entropy(const CrossEntropy& operation, const CrossEntropyArgument
 
 }  // namespace
 
-void CrossEntropy::forward(const CrossEntropyArguments& arguments) const { run_cross_entropy(*this, arguments, false); }
-void CrossEntropy::backward(const CrossEntropyArguments& arguments) const { run_cross_entropy(*this, arguments, true); }
+void CrossEntropy::forward(const CrossEntropyArguments& arguments) const {
+  run_cross_entropy(*this, arguments, false);
+}
+void CrossEntropy::backward(const CrossEntropyArguments& arguments) const {
+  run_cross_entropy(*this, arguments, true);
+}
 
 }  // namespace oncejit::ops

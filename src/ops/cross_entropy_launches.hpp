@@ -11,7 +11,8 @@ namespace oncejit::ops {
 class CrossEntropyLaunches {
  public:
   /// Checks the objective and the statistics against logits of `[tokens, classes]`.
-  CrossEntropyLaunches(const Checks& checks, const Objective& objective, const Tensor& statistics, std::int64_t tokens, std::int64_t classes);
+  CrossEntropyLaunches(const Checks& checks, const Objective& objective, const Tensor& statistics,
+                       std::int64_t tokens, std::int64_t classes);
 
   /// A loss, or its gradient, which alone may have gaps.
   void check_loss(Named loss, bool is_output) const;
@@ -19,10 +20,10 @@ class CrossEntropyLaunches {
   /// Where `total` leaves what the sum of the losses was divided by.
   [[nodiscard]] float* divisor() const { return statistics_; }
 
-  /// Works on the tokens from `first_token` whose logits are given. With a `loss` it measures them, and with a
-  /// `gradient` it writes that.
-  void rows(const Kernel& kernel, Launch launch, std::int64_t first_token, const Tensor& logits, const Tensor& loss,
-            const Tensor& gradient, portable::GradientScale scale) const;
+  /// Works on the tokens from `first_token` whose logits are given. With a `loss` it measures them, and with
+  /// a `gradient` it writes that.
+  void rows(const Kernel& kernel, Launch launch, std::int64_t first_token, const Tensor& logits,
+            const Tensor& loss, const Tensor& gradient, portable::GradientScale scale) const;
   /// Reduces the losses, once every token has been measured.
   void total(const Kernel& kernel, Launch launch, const Tensor& loss) const;
 

@@ -7,7 +7,9 @@
 namespace oncejit::ops {
 namespace {
 
-Checks gated_checks(Activation activation) { return Checks(activation == Activation::silu ? "swiglu" : "geglu"); }
+Checks gated_checks(Activation activation) {
+  return Checks(activation == Activation::silu ? "swiglu" : "geglu");
+}
 
 /// Forward is backward without the two gradients, with its output in the place of the gate's gradient.
 void run_gated(const Gated& operation, const GatedGradients& given, std::string_view output_name) {
@@ -24,7 +26,8 @@ void run_gated(const Gated& operation, const GatedGradients& given, std::string_
   checks.writable(out, {gate, up, upstream}, {up_gradient});
   checks.writable(up_gradient, {gate, up, upstream}, {});
 
-  const RowLayout layout(checks, {&given.gate, &given.up, &given.gate_gradient, &given.out_gradient, &given.up_gradient});
+  const RowLayout layout(
+      checks, {&given.gate, &given.up, &given.gate_gradient, &given.out_gradient, &given.up_gradient});
   const std::int64_t width = vector_width_of(given.gate.dtype);
   const std::int64_t lanes = divide_up(layout.space().width, width);
   portable::GatedArguments packed{.lanes = divisor_of(lanes),
@@ -39,7 +42,12 @@ void run_gated(const Gated& operation, const GatedGradients& given, std::string_
   launch_in_parts(layout.space().count, lanes, [&](std::uint32_t first_row, std::uint32_t threads) {
     packed.first_row = first_row;
     packed.threads = threads;
-    kernel.launch({.grid = divide_up(threads, block_size), .block = block_size, .stream = given.stream, .device = device, .overlap = true}, packed);
+    kernel.launch({.grid = divide_up(threads, block_size),
+                   .block = block_size,
+                   .stream = given.stream,
+                   .device = device,
+                   .overlap = true},
+                  packed);
   });
 }
 
@@ -51,7 +59,13 @@ Kernel Gated::kernel(DType dtype, Activation activation) const {
 }
 
 void Gated::forward(const GatedArguments& arguments) const {
-  run_gated(*this, {.gate = arguments.gate, .up = arguments.up, .gate_gradient = arguments.out, .activation = arguments.activation, .stream = arguments.stream}, "out");
+  run_gated(*this,
+            {.gate = arguments.gate,
+             .up = arguments.up,
+             .gate_gradient = arguments.out,
+             .activation = arguments.activation,
+             .stream = arguments.stream},
+            "out");
 }
 
 void Gated::backward(const GatedGradients& arguments) const {

@@ -24,8 +24,8 @@ inline portable::Divisor divisor_of(std::int64_t value) {
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
 
-/// Calls `launch(first_row, threads)` once, unless that would take 2^31 threads. With no rows it still does, so
-/// that an empty call gets its kernel ready.
+/// Calls `launch(first_row, threads)` once, unless that would take 2^31 threads. With no rows it still does,
+/// so that an empty call gets its kernel ready.
 template <class Call>
 void launch_in_parts(std::int64_t rows, std::int64_t threads_per_row, const Call& launch) {
   const std::int64_t rows_per_part = most_indices / std::max<std::int64_t>(threads_per_row, 1);

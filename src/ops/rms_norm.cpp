@@ -13,9 +13,9 @@ constexpr Checks norm_checks("rms_norm");
 
 /// How threads cover the rows.
 struct NormPlan {
-  NormPlan(const RowLayout& layout, DType dtype, std::int64_t block_size)
+  NormPlan(const RowLayout& layout, DType dtype, std::int64_t vectors, std::int64_t block_size)
       : rows(layout.space().count), width(layout.space().width), vector_width(vector_width_of(dtype)) {
-    const std::int64_t threads = divide_up(width, vector_width * portable::rms_norm_vectors);
+    const std::int64_t threads = divide_up(width, vector_width * vectors);
     block = row_block(threads, block_size);
     tiles = std::max<std::int64_t>(divide_up(threads, block.x), 1);
   }
@@ -30,10 +30,14 @@ struct NormPlan {
 /// Backward's blocks stay resident, 1,024 threads to a multiprocessor, and each has a row of the workspace.
 struct NormBackwardPlan : NormPlan {
   NormBackwardPlan(const RowLayout& layout, DType dtype, const DeviceInfo& device)
-      : NormPlan(layout, dtype, 512),
-        blocks(std::min(divide_up(rows, block.y), std::max<std::int64_t>(device.multiprocessors * (1024 / (block.x * block.y)) / tiles, 1))) {}
+      : NormPlan(layout, dtype, portable::rms_norm_backward_vectors, 512),
+        blocks(std::min(
+            divide_up(rows, block.y),
+            std::max<std::int64_t>(device.multiprocessors * (1024 / (block.x * block.y)) / tiles, 1))) {}
 
-  [[nodiscard]] std::int64_t workspace_size() const { return (blocks * width) + (tiles > 1 ? rows * tiles * 2 : 0); }
+  [[nodiscard]] std::int64_t workspace_size() const {
+    return (blocks * width) + (tiles > 1 ? rows * tiles * 2 : 0);
+  }
 
   std::int64_t blocks;
 };
@@ -43,9 +47,11 @@ portable::RmsNormCommon norm_common(const Arguments& given, const RowLayout& lay
   const Tensor& weight = given.weight;
   if (weight) norm_checks.floating({"weight", weight});
   if (weight && (weight.rank != 1 || weight.shape[0] != plan.width)) {
-    norm_checks.refuse("weight is {}, but for x of {} it must be [{}]", to_string(weight), to_string(given.x), plan.width);
+    norm_checks.refuse("weight is {}, but for x of {} it must be [{}]", to_string(weight), to_string(given.x),
+                       plan.width);
   }
-  if (!(given.eps >= 0) || std::isinf(given.eps)) norm_checks.refuse("eps is {}, but must be finite and not negative", given.eps);
+  if (!(given.eps >= 0) || std::isinf(given.eps))
+    norm_checks.refuse("eps is {}, but must be finite and not negative", given.eps);
   return {.space = layout.space(),
           .tiles = narrow(plan.tiles),
           .eps = given.eps,
@@ -57,7 +63,9 @@ portable::RmsNormCommon norm_common(const Arguments& given, const RowLayout& lay
 
 }  // namespace
 
-Kernel RmsNorm::kernel(DType dtype, DType weight_dtype) const { return template_.specialize({{"T", dtype}, {"Weight", weight_dtype}}); }
+Kernel RmsNorm::kernel(DType dtype, DType weight_dtype) const {
+  return template_.specialize({{"T", dtype}, {"Weight", weight_dtype}});
+}
 
 void RmsNorm::forward(const RmsNormArguments& arguments) const {
   const Named x{"x", arguments.x};
@@ -74,19 +82,26 @@ void RmsNorm::forward(const RmsNormArguments& arguments) const {
   norm_checks.writable(sum, {x, residual}, {weight});
 
   const RowLayout layout(norm_checks, {&arguments.x, &arguments.out, &arguments.residual, &arguments.sum});
-  const NormPlan plan(layout, arguments.x.dtype, 256);
+  const NormPlan plan(layout, arguments.x.dtype, portable::rms_norm_vectors, 128);
   const portable::RmsNormForward packed{.common = norm_common(arguments, layout, plan),
                                         .round_before_weight = arguments.rounding == Rounding::llama,
                                         .residual = layout.rows_of(arguments.residual, plan.vector_width),
                                         .sum = layout.rows_of(arguments.sum, plan.vector_width),
                                         .out = layout.rows_of(arguments.out, plan.vector_width)};
   kernel(arguments.x.dtype, (arguments.weight ? arguments.weight : arguments.x).dtype)
-      .launch({.grid = divide_up(plan.rows, plan.block.y), .block = plan.block, .stream = arguments.stream, .device = device, .overlap = true}, packed);
+      .launch({.grid = divide_up(plan.rows, plan.block.y),
+               .block = plan.block,
+               .stream = arguments.stream,
+               .device = device,
+               .overlap = true},
+              packed);
 }
 
 std::int64_t RmsNorm::workspace_size(const Tensor& x, Stream stream) const {
   norm_checks.floating({"x", x});
-  return NormBackwardPlan(RowLayout(norm_checks, {&x}), x.dtype, kernel(x.dtype, x.dtype).device(x.device, stream)).workspace_size();
+  return NormBackwardPlan(RowLayout(norm_checks, {&x}), x.dtype,
+                          kernel(x.dtype, x.dtype).device(x.device, stream))
+      .workspace_size();
 }
 
 void RmsNorm::backward(const RmsNormGradients& arguments) const {
@@ -102,12 +117,14 @@ void RmsNorm::backward(const RmsNormGradients& arguments) const {
   norm_checks.alike(x_gradient, x);
   if (arguments.sum_gradient) norm_checks.alike(sum_gradient, x);
   if (arguments.weight_gradient) norm_checks.alike(weight_gradient, weight);
-  const Device device = norm_checks.common_device({x, weight, out_gradient, sum_gradient, x_gradient, weight_gradient, workspace});
+  const Device device = norm_checks.common_device(
+      {x, weight, out_gradient, sum_gradient, x_gradient, weight_gradient, workspace});
   norm_checks.writable(x_gradient, {x, out_gradient, sum_gradient}, {weight, weight_gradient, workspace});
   norm_checks.writable(weight_gradient, {}, {workspace});
   norm_checks.writable(workspace, {}, {x, weight, out_gradient, sum_gradient});
 
-  const RowLayout layout(norm_checks, {&arguments.x, &arguments.out_gradient, &arguments.sum_gradient, &arguments.x_gradient});
+  const RowLayout layout(
+      norm_checks, {&arguments.x, &arguments.out_gradient, &arguments.sum_gradient, &arguments.x_gradient});
   const DType dtype = arguments.x.dtype;
   const NormBackwardPlan plan(layout, dtype, kernel(dtype, dtype).device(device, arguments.stream));
   norm_checks.dense_floats(workspace, plan.workspace_size());
@@ -120,8 +137,13 @@ void RmsNorm::backward(const RmsNormGradients& arguments) const {
                                    .sum_gradient = layout.rows_of(arguments.sum_gradient, plan.vector_width),
                                    .x_gradient = layout.rows_of(arguments.x_gradient, plan.vector_width)};
 
-  const Kernel rows = kernel(dtype, arguments.weight ? arguments.weight.dtype : dtype).entry("rms_norm_backward");
-  Launch launch{.grid = {plan.blocks, plan.tiles}, .block = plan.block, .stream = arguments.stream, .device = device, .overlap = true};
+  const Kernel rows =
+      kernel(dtype, arguments.weight ? arguments.weight.dtype : dtype).entry("rms_norm_backward");
+  Launch launch{.grid = {plan.blocks, plan.tiles},
+                .block = plan.block,
+                .stream = arguments.stream,
+                .device = device,
+                .overlap = true};
   if (packed.only_sums) rows.launch(launch, packed);
   packed.only_sums = false;
   rows.launch(launch, packed);
@@ -129,7 +151,9 @@ void RmsNorm::backward(const RmsNormGradients& arguments) const {
 
   launch.grid = divide_up(plan.width, 32);
   launch.block = {32, 32};
-  rows.entry("rms_norm_weight_gradient").launch(launch, parts, plan.blocks, plan.width, arguments.weight_gradient.data, arguments.weight_gradient.strides[0]);
+  rows.entry("rms_norm_weight_gradient")
+      .launch(launch, parts, plan.blocks, plan.width, arguments.weight_gradient.data,
+              arguments.weight_gradient.strides[0]);
 }
 
 }  // namespace oncejit::ops

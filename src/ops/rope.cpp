@@ -163,16 +163,17 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
                                  .positions = rows_of(positions, positions.rank - 2, positions.rank - 1, -1)};
 
   const std::int64_t block_size = chosen.integer("block_size");
-  launch_in_parts(q.shape[0] * q.shape[2], groups * lanes, [&](std::uint32_t first_token, std::uint32_t threads) {
-    packed.first_token = first_token;
-    packed.threads = threads;
-    chosen.launch({.grid = divide_up(packed.threads, block_size),
-                   .block = block_size,
-                   .stream = arguments.stream,
-                   .device = device,
-                   .overlap = true},
-                  packed);
-  });
+  launch_in_parts(q.shape[0] * q.shape[2], groups * lanes,
+                  [&](std::uint32_t first_token, std::uint32_t threads) {
+                    packed.first_token = first_token;
+                    packed.threads = threads;
+                    chosen.launch({.grid = divide_up(packed.threads, block_size),
+                                   .block = block_size,
+                                   .stream = arguments.stream,
+                                   .device = device,
+                                   .overlap = true},
+                                  packed);
+                  });
 }
 
 }  // namespace oncejit::ops

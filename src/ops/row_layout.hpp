@@ -9,7 +9,8 @@
 
 namespace oncejit::ops {
 
-/// Numbers the rows of tensors of one shape, `[..., width]`, in the order in which the first one lies in memory.
+/// Numbers the rows of tensors of one shape, `[..., width]`, in the order in which the first one lies in
+/// memory.
 class RowLayout {
  public:
   /// Tensors that were left out are passed over.
@@ -21,7 +22,8 @@ class RowLayout {
 
  private:
   portable::RowSpace space_{};
-  std::array<int, portable::most_row_dimensions> dimensions_{};  // the innermost of each merged run, inner first
+  std::array<int, portable::most_row_dimensions>
+      dimensions_{};  // the innermost of each merged run, inner first
 };
 
 /// A tensor of one or two dimensions, whose rows need no numbering.

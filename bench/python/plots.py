@@ -7,7 +7,13 @@ from typing import Any
 
 from matplotlib import pyplot, ticker
 
-COLOURS = {"oncejit": "#0072b2", "oncejit in place": "#56b4e9", "Liger": "#d55e00", "transformers": "#777777", "torch.compile": "#009e73"}
+COLOURS = {
+    "oncejit": "#0072b2",
+    "oncejit in place": "#56b4e9",
+    "Liger": "#d55e00",
+    "transformers": "#777777",
+    "torch.compile": "#009e73",
+}
 
 
 def plain_numbers(axis: Any) -> None:
@@ -22,20 +28,39 @@ def draw_changing_shapes(results: dict[str, Any], file: Path) -> None:
         label = f"{name}: {sum(steps) / 1e3:.2f} s in all, {stalls} stall{'s' * (stalls != 1)}"
         axes.plot(range(1, len(steps) + 1), steps, ".", markersize=4, color=COLOURS[name], label=label)
     axes.set(yscale="log", xlabel="step", ylabel="ms for the step")
-    axes.set_title(f"RoPE with a new batch size and length at each step, from an empty cache ({results['gpu']})", fontsize=10)
+    axes.set_title(
+        f"RoPE with a new batch size and length at each step, from an empty cache ({results['gpu']})",
+        fontsize=10,
+    )
     plain_numbers(axes.yaxis)
     axes.legend(loc="upper right", frameon=False, markerscale=3)
     figure.savefig(file, dpi=110)
 
 
 def draw_sizes(results: dict[str, Any], file: Path) -> None:
-    panels = {"forward": "forward, µs", "backward": "backward, µs", "both": "both, µs", "both MiB": "extra memory for both, MiB"}
+    panels = {
+        "forward": "forward, µs",
+        "backward": "backward, µs",
+        "both": "both, µs",
+        "both MiB": "extra memory for both, MiB",
+    }
     figure, grid = pyplot.subplots(1, len(panels), figsize=(12, 3.2), layout="constrained")
     for axes, (key, title) in zip(grid, panels.items(), strict=True):
         for name, colour in COLOURS.items():
             rows = [row for row in results["sizes"] if row["name"] == name and row["hidden"] == 8192]
-            axes.plot([row["seq"] for row in rows], [row[key] for row in rows], "o-", markersize=3, color=colour, label=name)
-        axes.set(title=title, xlabel="sequence length, at hidden size 8192", yscale="linear" if "MiB" in key else "log")
+            axes.plot(
+                [row["seq"] for row in rows],
+                [row[key] for row in rows],
+                "o-",
+                markersize=3,
+                color=colour,
+                label=name,
+            )
+        axes.set(
+            title=title,
+            xlabel="sequence length, at hidden size 8192",
+            yscale="linear" if "MiB" in key else "log",
+        )
         axes.set_xscale("log", base=2)
         plain_numbers(axes.xaxis)
         plain_numbers(axes.yaxis)

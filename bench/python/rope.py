@@ -11,7 +11,17 @@ from typing import Any
 
 import torch
 from liger_kernel.transformers.rope import liger_rotary_pos_emb
-from timing import copy_bandwidth, extra_memory, from_cold, host_times, kernel_time, random, set_count, show, stream_time
+from timing import (
+    copy_bandwidth,
+    extra_memory,
+    from_cold,
+    host_times,
+    kernel_time,
+    random,
+    set_count,
+    show,
+    stream_time,
+)
 
 import oncejit
 import oncejit.hf
@@ -19,6 +29,19 @@ import oncejit.torch
 
 Rope = Callable[..., tuple[torch.Tensor, torch.Tensor]]
 SIZES = [(512, 2048), (2048, 2048), *((8192, seq) for seq in (1024, 2048, 4096, 8192, 16384))]
+
+
+class Nothing(torch.autograd.Function):
+    """Allocates as RoPE does and launches nothing: what any autograd Function costs."""
+
+    @staticmethod
+    def forward(ctx: Any, q: torch.Tensor, k: torch.Tensor, *tables: torch.Tensor) -> Any:
+        ctx.save_for_backward(*tables)
+        return torch.empty_like(q), torch.empty_like(k)
+
+    @staticmethod
+    def backward(ctx: Any, q: torch.Tensor, k: torch.Tensor) -> Any:
+        return torch.empty_like(q), torch.empty_like(k), None, None
 
 
 def rope_of(name: str) -> Rope:
@@ -50,7 +73,9 @@ def check(rope: Rope, given: list[torch.Tensor], gradients: list[torch.Tensor]) 
         copies = [each.detach().to(dtype, copy=True).requires_grad_(each.requires_grad) for each in given]
         return both_ways(function, copies, [each.to(dtype, copy=True) for each in gradients])
 
-    for found, expected in zip(run(rope, torch.bfloat16), run(rope_of("transformers"), torch.float32), strict=True):
+    for found, expected in zip(
+        run(rope, torch.bfloat16), run(rope_of("transformers"), torch.float32), strict=True
+    ):
         if not (found - expected).norm() < expected.norm() / 100:
             raise RuntimeError("a wrong result")
 
@@ -63,7 +88,9 @@ def measure(name: str, hidden: int, seq: int) -> dict[str, float]:
     check(rope, given, gradients)
     outputs = rope(*given)
     figures = {
-        "backward": stream_time(lambda: torch.autograd.grad(outputs, given[:2], gradients, retain_graph=True)),
+        "backward": stream_time(
+            lambda: torch.autograd.grad(outputs, given[:2], gradients, retain_graph=True)
+        ),
         "forward": stream_time(lambda: rope(*given)),
         "both": stream_time(lambda: both_ways(rope, given, gradients)),
         "forward MiB": extra_memory(lambda: rope(*given)),
@@ -101,13 +128,21 @@ def main() -> None:
         print(json.dumps({"steps": changing_shapes(options.cold), "compiles": oncejit.counters().compiles}))
         return
 
-    names = ["oncejit", "oncejit in place", "Liger", *([] if options.quick else ["transformers", "torch.compile"])]
+    names = [
+        "oncejit",
+        "oncejit in place",
+        "Liger",
+        *([] if options.quick else ["transformers", "torch.compile"]),
+    ]
     results: dict[str, Any] = {"gpu": torch.cuda.get_device_name(), "sizes": [], "changing": {}}
     tiny = inputs(1, 4, 128)
     gradients = [torch.randn_like(each) for each in tiny[:2]]
-    ropes = {name: rope_of(name) for name in names[:3]}
+    ropes = {name: rope_of(name) for name in names[:3]} | {"an empty Function": Nothing.apply}
     show("host, forward", host_times({name: partial(rope, *tiny) for name, rope in ropes.items()}))
-    show("host, both", host_times({name: partial(both_ways, rope, tiny, gradients) for name, rope in ropes.items()}, 10))
+    show(
+        "host, both",
+        host_times({name: partial(both_ways, rope, tiny, gradients) for name, rope in ropes.items()}, 10),
+    )
     with torch.no_grad():
         show("host, no gradient", host_times({name: partial(rope, *tiny) for name, rope in ropes.items()}))
     for hidden, seq in SIZES:
@@ -119,7 +154,16 @@ def main() -> None:
         run = from_cold("--cold", name)
         steps = results["changing"][name] = run["steps"]
         stalls = sum(step > 10 for step in steps)
-        show(f"changing shapes, {name}, ms", {"total": sum(steps), "first": steps[0], "worst later": max(steps[1:]), "steps over 10": stalls, "oncejit compiles": run["compiles"]})
+        show(
+            f"changing shapes, {name}, ms",
+            {
+                "total": sum(steps),
+                "first": steps[0],
+                "worst later": max(steps[1:]),
+                "steps over 10": stalls,
+                "oncejit compiles": run["compiles"],
+            },
+        )
     options.output.write_text(json.dumps(results))
 
 

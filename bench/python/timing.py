@@ -23,7 +23,7 @@ def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
 
 def stream_time(work: Work) -> float:
     """Between events around one call, after the L2 cache is flushed. A slow host shows in it."""
-    return 1e3 * do_bench(work, warmup=10, rep=60, return_mode="median")
+    return 1e3 * do_bench(work, warmup=10, rep=100, return_mode="median")
 
 
 def kernel_time(calls: Sequence[Work]) -> float:
@@ -87,9 +87,15 @@ def from_cold(*arguments: str) -> Any:
         names = ("ONCEJIT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
         caches = {name: f"{folder}/{name}" for name in names}
         command = [sys.executable, sys.argv[0], *arguments]
-        output = subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True).stdout
+        output = subprocess.run(
+            command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
     return json.loads(output.splitlines()[-1])
 
 
 def show(title: str, figures: dict[str, float]) -> None:
-    print(f"{title}: " + ", ".join(f"{name} {value:,.{2 if value < 20 else 1}f}" for name, value in figures.items()), flush=True)
+    print(
+        f"{title}: "
+        + ", ".join(f"{name} {value:,.{2 if value < 20 else 1}f}" for name, value in figures.items()),
+        flush=True,
+    )

@@ -25,7 +25,9 @@ def make_model() -> torch.nn.Module:
     )
     torch.manual_seed(0)
     with torch.device("cuda"):
-        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16, attn_implementation="sdpa").train()
+        return AutoModelForCausalLM.from_config(
+            config, dtype=torch.bfloat16, attn_implementation="sdpa"
+        ).train()
 
 
 def train(way: str, profile: bool) -> dict[str, float]:
@@ -33,7 +35,10 @@ def train(way: str, profile: bool) -> dict[str, float]:
     model = make_model()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     random.seed(0)
-    batches = [torch.randint(128256, (random.randint(2, 12), random.randint(64, 768)), device="cuda") for _ in range(25)]
+    batches = [
+        torch.randint(128256, (random.randint(2, 12), random.randint(64, 768)), device="cuda")
+        for _ in range(25)
+    ]
     if way == "oncejit":
         from oncejit.hf import patch
     elif way.startswith("Liger"):
@@ -45,7 +50,9 @@ def train(way: str, profile: bool) -> dict[str, float]:
         if first and way == "oncejit":  # patching compiles, so it is part of the first pass
             patch(model)
         elif first and way.startswith("Liger"):
-            apply_liger_kernel_to_llama(model=model, cross_entropy=way == "Liger", fused_linear_cross_entropy=way != "Liger")
+            apply_liger_kernel_to_llama(
+                model=model, cross_entropy=way == "Liger", fused_linear_cross_entropy=way != "Liger"
+            )
         for batch in batches:
             loss = model(input_ids=batch, labels=batch).loss
             loss.backward()
@@ -58,7 +65,11 @@ def train(way: str, profile: bool) -> dict[str, float]:
     if profile:
         with torch.profiler.profile() as profiler:
             one_pass(False)
-        print(profiler.key_averages().table(sort_by="self_device_time_total", row_limit=45, max_name_column_width=70))
+        print(
+            profiler.key_averages().table(
+                sort_by="self_device_time_total", row_limit=45, max_name_column_width=70
+            )
+        )
     return {
         "first pass, s": first,
         "tokens/s": sum(batch.numel() for batch in batches) / second,

@@ -27,14 +27,24 @@ Enum chosen(std::string_view what, std::string_view name, const std::array<std::
   refuse(message);
 }
 
-ops::Rounding rounding_named(std::string_view name) { return chosen<ops::Rounding>("rms_norm: rounding", name, {"llama", "fp32", "gemma"}); }
+ops::Rounding rounding_named(std::string_view name) {
+  return chosen<ops::Rounding>("rms_norm: rounding", name, {"llama", "fp32", "gemma"});
+}
 
-ops::Activation activation_named(std::string_view name) { return chosen<ops::Activation>("activation", name, {"silu", "gelu_tanh", "gelu_erf"}); }
+ops::Activation activation_named(std::string_view name) {
+  return chosen<ops::Activation>("activation", name, {"silu", "gelu_tanh", "gelu_erf"});
+}
 
-ops::Objective objective_from(handle labels, handle class_weights, std::string_view reduction, std::int64_t ignore_index,
-                              float label_smoothing, std::optional<float> softcap, float z_loss) {
-  return {tensor_from(labels), tensor_from(class_weights), chosen<ops::Reduction>("reduction", reduction, {"mean", "sum", "none"}),
-          ignore_index, label_smoothing, softcap, z_loss};
+ops::Objective objective_from(handle labels, handle class_weights, std::string_view reduction,
+                              std::int64_t ignore_index, float label_smoothing, std::optional<float> softcap,
+                              float z_loss) {
+  return {tensor_from(labels),
+          tensor_from(class_weights),
+          chosen<ops::Reduction>("reduction", reduction, {"mean", "sum", "none"}),
+          ignore_index,
+          label_smoothing,
+          softcap,
+          z_loss};
 }
 
 void rope(handle q, handle k, handle cos, handle sin, handle positions, bool interleaved,
@@ -53,58 +63,87 @@ void rope(handle q, handle k, handle cos, handle sin, handle positions, bool int
   backward ? operation.backward(arguments) : operation.forward(arguments);
 }
 
-void rms_norm(handle x, handle weight, float eps, std::string_view rounding, handle out, handle residual, handle sum) {
-  ops::RmsNormArguments arguments{tensor_from(x), tensor_from(weight), tensor_from(out), tensor_from(residual), tensor_from(sum), eps, rounding_named(rounding)};
+void rms_norm(handle x, handle weight, float eps, std::string_view rounding, handle out, handle residual,
+              handle sum) {
+  ops::RmsNormArguments arguments{tensor_from(x),          tensor_from(weight), tensor_from(out),
+                                  tensor_from(residual),   tensor_from(sum),    eps,
+                                  rounding_named(rounding)};
   arguments.stream = current_stream(x, arguments.x.device);
   default_operation<ops::RmsNorm>().forward(arguments);
 }
 
-std::int64_t rms_norm_workspace_size(handle x) { return default_operation<ops::RmsNorm>().workspace_size(tensor_from(x)); }
+std::int64_t rms_norm_workspace_size(handle x) {
+  return default_operation<ops::RmsNorm>().workspace_size(tensor_from(x));
+}
 
-void rms_norm_backward(handle x, handle weight, handle out_gradient, handle sum_gradient, float eps, std::string_view rounding,
-                       handle workspace, handle x_gradient, handle weight_gradient) {
-  ops::RmsNormGradients arguments{tensor_from(x), tensor_from(weight), tensor_from(out_gradient), tensor_from(sum_gradient),
-                                  tensor_from(x_gradient), tensor_from(weight_gradient), tensor_from(workspace), eps, rounding_named(rounding)};
+void rms_norm_backward(handle x, handle weight, handle out_gradient, handle sum_gradient, float eps,
+                       std::string_view rounding, handle workspace, handle x_gradient,
+                       handle weight_gradient) {
+  ops::RmsNormGradients arguments{tensor_from(x),
+                                  tensor_from(weight),
+                                  tensor_from(out_gradient),
+                                  tensor_from(sum_gradient),
+                                  tensor_from(x_gradient),
+                                  tensor_from(weight_gradient),
+                                  tensor_from(workspace),
+                                  eps,
+                                  rounding_named(rounding)};
   arguments.stream = current_stream(x, arguments.x.device);
   default_operation<ops::RmsNorm>().backward(arguments);
 }
 
 void gated(handle gate, handle up, std::string_view activation, handle out) {
-  ops::GatedArguments arguments{tensor_from(gate), tensor_from(up), tensor_from(out), activation_named(activation)};
+  ops::GatedArguments arguments{tensor_from(gate), tensor_from(up), tensor_from(out),
+                                activation_named(activation)};
   arguments.stream = current_stream(gate, arguments.gate.device);
   default_operation<ops::Gated>().forward(arguments);
 }
 
-void gated_backward(handle gate, handle up, handle out_gradient, std::string_view activation, handle gate_gradient, handle up_gradient) {
-  ops::GatedGradients arguments{tensor_from(gate), tensor_from(up), tensor_from(out_gradient), tensor_from(gate_gradient),
-                                tensor_from(up_gradient), activation_named(activation)};
+void gated_backward(handle gate, handle up, handle out_gradient, std::string_view activation,
+                    handle gate_gradient, handle up_gradient) {
+  ops::GatedGradients arguments{tensor_from(gate),         tensor_from(up),
+                                tensor_from(out_gradient), tensor_from(gate_gradient),
+                                tensor_from(up_gradient),  activation_named(activation)};
   arguments.stream = current_stream(gate, arguments.gate.device);
   default_operation<ops::Gated>().backward(arguments);
 }
 
 /// Backward, where there is a `logits_gradient`.
-void cross_entropy(handle logits, handle loss, handle statistics, handle logits_gradient, const ops::Objective& objective) {
-  ops::CrossEntropyArguments arguments{tensor_from(logits), objective, tensor_from(statistics), tensor_from(loss), tensor_from(logits_gradient)};
+void cross_entropy(handle logits, handle loss, handle statistics, handle logits_gradient,
+                   const ops::Objective& objective) {
+  ops::CrossEntropyArguments arguments{tensor_from(logits), objective, tensor_from(statistics),
+                                       tensor_from(loss), tensor_from(logits_gradient)};
   arguments.stream = current_stream(logits, arguments.logits.device);
   const auto operation = default_operation<ops::CrossEntropy>();
   arguments.logits_gradient ? operation.backward(arguments) : operation.forward(arguments);
 }
 
 /// `multiply` gets a product's kind, its first token, its number of tokens, and whether it accumulates.
-void linear_cross_entropy(handle hidden, handle weight, handle logits, handle loss, handle statistics, handle hidden_sums,
-                          handle weight_sums, handle loss_gradient, handle multiply, const ops::Objective& objective) {
+void linear_cross_entropy(handle hidden, handle weight, handle logits, handle loss, handle statistics,
+                          handle hidden_sums, handle weight_sums, handle loss_gradient, handle multiply,
+                          const ops::Objective& objective) {
   const auto queue = [&](const ops::Product& product) {
     constexpr std::array kinds{"logits", "hidden_gradient", "weight_gradient"};
-    multiply(kinds.at(static_cast<std::size_t>(product.kind)), product.first_token, product.tokens, product.accumulate);
+    multiply(kinds.at(static_cast<std::size_t>(product.kind)), product.first_token, product.tokens,
+             product.accumulate);
   };
-  ops::LinearCrossEntropyArguments arguments{tensor_from(hidden), tensor_from(weight), objective, tensor_from(logits), tensor_from(statistics), tensor_from(loss),
-                                             tensor_from(hidden_sums), tensor_from(weight_sums), tensor_from(loss_gradient), queue};
+  ops::LinearCrossEntropyArguments arguments{tensor_from(hidden),
+                                             tensor_from(weight),
+                                             objective,
+                                             tensor_from(logits),
+                                             tensor_from(statistics),
+                                             tensor_from(loss),
+                                             tensor_from(hidden_sums),
+                                             tensor_from(weight_sums),
+                                             tensor_from(loss_gradient),
+                                             queue};
   arguments.stream = current_stream(hidden, arguments.hidden.device);
   default_operation<ops::LinearCrossEntropy>().forward(arguments);
 }
 
 void linear_cross_entropy_backward(handle sums, handle statistics, handle loss_gradient, handle gradient) {
-  ops::LinearGradient arguments{tensor_from(sums), tensor_from(statistics), tensor_from(loss_gradient), tensor_from(gradient)};
+  ops::LinearGradient arguments{tensor_from(sums), tensor_from(statistics), tensor_from(loss_gradient),
+                                tensor_from(gradient)};
   arguments.stream = current_stream(sums, arguments.sums.device);
   default_operation<ops::LinearCrossEntropy>().backward(arguments);
 }
@@ -132,13 +171,15 @@ void bind_operations(nb::module_& module) {
   bind_operation(module, "rms_norm_backward", rms_norm_backward);
   bind_operation(module, "gated", gated);
   bind_operation(module, "gated_backward", gated_backward);
-  const nb::class_<ops::Objective> objective(module, "Objective");  // it views its tensors, so it serves one call
+  const nb::class_<ops::Objective> objective(module,
+                                             "Objective");  // it views its tensors, so it serves one call
   bind_operation(module, "objective", objective_from);
   bind_operation(module, "cross_entropy", cross_entropy);
   bind_operation(module, "chunk_tokens", ops::LinearCrossEntropy::chunk_tokens);
   bind_operation(module, "linear_cross_entropy", linear_cross_entropy);
   bind_operation(module, "linear_cross_entropy_backward", linear_cross_entropy_backward);
-  module.attr("STATISTICS_PER_TOKEN") = ops::CrossEntropy::statistics_size(1) - ops::CrossEntropy::statistics_size(0);
+  module.attr("STATISTICS_PER_TOKEN") =
+      ops::CrossEntropy::statistics_size(1) - ops::CrossEntropy::statistics_size(0);
   module.attr("STATISTICS_PER_CALL") = ops::CrossEntropy::statistics_size(0);
 }
 

@@ -9,7 +9,13 @@ LAYOUTS = st.sampled_from(["dense", "transposed", "sliced", "misaligned", "every
 
 
 def seeded(examples):
-    return settings(max_examples=examples, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+    return settings(
+        max_examples=examples,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
 
 
 def laid_out(values, layout):
@@ -17,9 +23,16 @@ def laid_out(values, layout):
     width = values.shape[-1]
     if layout == "transposed":
         room = values.transpose(0, -2 if values.dim() > 2 else -1)
-        view = torch.empty(room.shape, dtype=values.dtype, device=values.device).transpose(0, -2 if values.dim() > 2 else -1)
+        view = torch.empty(room.shape, dtype=values.dtype, device=values.device).transpose(
+            0, -2 if values.dim() > 2 else -1
+        )
     else:
-        columns = {"dense": slice(0, width), "sliced": slice(8, width + 8), "misaligned": slice(1, width + 1), "every other": slice(0, 2 * width, 2)}[layout]
+        columns = {
+            "dense": slice(0, width),
+            "sliced": slice(8, width + 8),
+            "misaligned": slice(1, width + 1),
+            "every other": slice(0, 2 * width, 2),
+        }[layout]
         room = width if layout == "dense" else 2 * width + 16
         view = values.new_full((*values.shape[:-1], room), torch.nan)[..., columns]
     return view.copy_(values)
@@ -32,12 +45,16 @@ def results(function, tensors, upstream_layout="dense"):
     outputs = function(*tensors)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     generator = torch.Generator().manual_seed(1)
-    upstream = [(torch.randint(-16, 17, out.shape, generator=generator) / 8 + 1 / 16).to(out) for out in outputs]
+    upstream = [
+        (torch.randint(-16, 17, out.shape, generator=generator) / 8 + 1 / 16).to(out) for out in outputs
+    ]
     upstream = [laid_out(each, upstream_layout) if each.dim() else each for each in upstream]
     before += [each.clone() for each in upstream]
     gradients = torch.autograd.grad(outputs, tensors, upstream, retain_graph=True)
     again = torch.autograd.grad(outputs, tensors, upstream)
-    torch.testing.assert_close([*again, *tensors, *upstream], [*gradients, *before], rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        [*again, *tensors, *upstream], [*gradients, *before], rtol=0, atol=0, equal_nan=True
+    )
     return [each.detach() for each in (*outputs, *gradients)]
 
 

@@ -16,10 +16,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_manuals_code_runs(device, run_python):
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.MULTILINE | re.DOTALL
-    )
-    assert len(blocks) >= 4
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("pytorch.md", "python.md"))
+    blocks = re.findall(r"^```python\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
+    assert len(blocks) >= 5
     run_python(
         "\n".join([*blocks, "oncejit.torch.rope, oncejit.hf.apply_rotary_pos_emb"]),
         ONCEJIT_EMULATE="32" if device == "cpu" else "0",

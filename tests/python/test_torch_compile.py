@@ -14,7 +14,9 @@ def random(device, *shape, grad=True):
 
 
 def rope_inputs(device, batch, seq):
-    q, k = (random(device, batch, seq, heads, 64, grad=False).transpose(1, 2).requires_grad_() for heads in (4, 2))
+    q, k = (
+        random(device, batch, seq, heads, 64, grad=False).transpose(1, 2).requires_grad_() for heads in (4, 2)
+    )
     return q, k, random(device, batch, seq, 64, grad=False), random(device, batch, seq, 64, grad=False)
 
 
@@ -28,7 +30,11 @@ def rows(count, with_weight=False):
 def tokens(*weight_shape):
     def make(device, batch, seq):
         labels = torch.randint(40, (batch, seq), device=device)
-        return random(device, batch, seq, 64), *([random(device, *weight_shape)] if weight_shape else []), labels
+        return (
+            random(device, batch, seq, 64),
+            *([random(device, *weight_shape)] if weight_shape else []),
+            labels,
+        )
 
     return make
 
@@ -36,14 +42,26 @@ def tokens(*weight_shape):
 # Each is a function, and a maker of its inputs for a batch size and a length.
 CASES = {
     "rope": (oncejit.torch.rope, rope_inputs),
-    "rope_in_place": (lambda q, k, *tables: oncejit.torch.rope(q * 2, k * 2, *tables, inplace=True), rope_inputs),
+    "rope_in_place": (
+        lambda q, k, *tables: oncejit.torch.rope(q * 2, k * 2, *tables, inplace=True),
+        rope_inputs,
+    ),
     "rms_norm": (lambda x, weight: oncejit.torch.rms_norm(x, weight, 1e-5), rows(1, True)),
-    "add_rms_norm": (lambda x, y, weight: oncejit.torch.add_rms_norm(x, y, weight, 1e-5, rounding="gemma"), rows(2, True)),
+    "add_rms_norm": (
+        lambda x, y, weight: oncejit.torch.add_rms_norm(x, y, weight, 1e-5, rounding="gemma"),
+        rows(2, True),
+    ),
     "swiglu": (oncejit.torch.swiglu, rows(2)),
     "packed_geglu": (oncejit.torch.geglu, rows(1)),
-    "cross_entropy": (lambda x, labels: oncejit.torch.cross_entropy(x.flatten(0, 1), labels.flatten(), softcap=3.0), tokens()),
+    "cross_entropy": (
+        lambda x, labels: oncejit.torch.cross_entropy(x.flatten(0, 1), labels.flatten(), softcap=3.0),
+        tokens(),
+    ),
     "linear_cross_entropy": (oncejit.torch.linear_cross_entropy, tokens(40, 64)),
-    "unreduced_linear_cross_entropy": (lambda *inputs: oncejit.torch.linear_cross_entropy(*inputs, reduction="none"), tokens(40, 64)),
+    "unreduced_linear_cross_entropy": (
+        lambda *inputs: oncejit.torch.linear_cross_entropy(*inputs, reduction="none"),
+        tokens(40, 64),
+    ),
 }
 
 
@@ -129,7 +147,10 @@ def test_each_registered_operation_passes_opcheck(case, device):
     assert len(calls) >= 1
     for number, (operation, arguments) in enumerate(calls):
         # Only the first call, the forward one, is sure to have a derivative.
-        fresh = [a.detach().requires_grad_(number == 0 and a.requires_grad) if torch.is_tensor(a) else a for a in arguments]
+        fresh = [
+            a.detach().requires_grad_(number == 0 and a.requires_grad) if torch.is_tensor(a) else a
+            for a in arguments
+        ]
         torch.library.opcheck(operation, tuple(fresh))
 
 

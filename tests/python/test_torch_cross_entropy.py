@@ -23,11 +23,28 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
-def reference(logits, labels, weight=None, *, reduction="mean", ignore_index=-100, label_smoothing=0.0, softcap=None, z_loss=0.0):
+def reference(
+    logits,
+    labels,
+    weight=None,
+    *,
+    reduction="mean",
+    ignore_index=-100,
+    label_smoothing=0.0,
+    softcap=None,
+    z_loss=0.0,
+):
     if softcap:
         logits = softcap * torch.tanh(logits / softcap)
     weight = None if weight is None else weight.to(logits.dtype)
-    loss = functional.cross_entropy(logits, labels, weight, reduction=reduction, ignore_index=ignore_index, label_smoothing=label_smoothing)
+    loss = functional.cross_entropy(
+        logits,
+        labels,
+        weight,
+        reduction=reduction,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+    )
     if not z_loss:
         return loss
     counted = labels != ignore_index
@@ -48,23 +65,44 @@ def class_weights(classes, device):
 
 
 @seeded(60)
-@given(dtype=DTYPES, classes=st.sampled_from([2, 10, 64, 1001, 9000]), layout=LAYOUTS, weighted=st.booleans(), options=OPTIONS)
+@given(
+    dtype=DTYPES,
+    classes=st.sampled_from([2, 10, 64, 1001, 9000]),
+    layout=LAYOUTS,
+    weighted=st.booleans(),
+    options=OPTIONS,
+)
 def test_the_error_is_at_most_twice_pytorchs(device, dtype, classes, layout, weighted, options):
     torch.manual_seed(0)
     logits = laid_out(3 * torch.randn(11, classes, device=device, dtype=dtype), layout)
     labels = labels_for(11, classes, device, options["ignore_index"])
     weight = class_weights(classes, device) if weighted else None
     assert_as_accurate(
-        lambda x: cross_entropy(x, labels, weight, **options), lambda x: reference(x, labels, weight, **options), [logits], layout
+        lambda x: cross_entropy(x, labels, weight, **options),
+        lambda x: reference(x, labels, weight, **options),
+        [logits],
+        layout,
     )
 
 
 @seeded(40)
-@given(dtype=DTYPES, classes=st.sampled_from([10, 256]), chunk=st.sampled_from([None, 1, 5, 99]), layout=LAYOUTS, weighted=st.booleans(), options=OPTIONS)
-def test_the_linear_forms_error_is_at_most_twice_pytorchs(device, dtype, classes, chunk, layout, weighted, options):
+@given(
+    dtype=DTYPES,
+    classes=st.sampled_from([10, 256]),
+    chunk=st.sampled_from([None, 1, 5, 99]),
+    layout=LAYOUTS,
+    weighted=st.booleans(),
+    options=OPTIONS,
+)
+def test_the_linear_forms_error_is_at_most_twice_pytorchs(
+    device, dtype, classes, chunk, layout, weighted, options
+):
     torch.manual_seed(0)
     # Eighths, so that the logits are exact in every dtype and the loss, one number, is not a matter of luck.
-    hidden, weight = (laid_out((torch.randint(-4, 5, (rows, 16), device=device) / 4).to(dtype), layout) for rows in (12, classes))
+    hidden, weight = (
+        laid_out((torch.randint(-4, 5, (rows, 16), device=device) / 4).to(dtype), layout)
+        for rows in (12, classes)
+    )
     labels = labels_for(12, classes, device, options["ignore_index"])
     weights = class_weights(classes, device) if weighted else None
     assert_as_accurate(
@@ -106,22 +144,32 @@ def test_minus_infinity_and_large_logits_are_right(device):
     logits[:, 3:4500] = -torch.inf
     labels = torch.tensor([0, 4999, 1, 2], device=device, dtype=torch.int32)
     for cap in (None, 30.0):
-        assert_as_accurate(lambda x, cap=cap: cross_entropy(x, labels, reduction="none", softcap=cap),
-                           lambda x, cap=cap: reference(x, labels.long(), reduction="none", softcap=cap), [logits])
+        assert_as_accurate(
+            lambda x, cap=cap: cross_entropy(x, labels, reduction="none", softcap=cap),
+            lambda x, cap=cap: reference(x, labels.long(), reduction="none", softcap=cap),
+            [logits],
+        )
 
 
 def test_a_confident_tokens_gradient_is_formed_in_float(device):
     logits = torch.tensor([[8.0, 0.0]], device=device, dtype=torch.bfloat16, requires_grad=True)
     cross_entropy(logits, torch.tensor([0], device=device)).backward()
-    torch.testing.assert_close(logits.grad.float().cpu(), torch.tensor([[-3.3535e-4, 3.3535e-4]]), rtol=0.01, atol=0)
+    torch.testing.assert_close(
+        logits.grad.float().cpu(), torch.tensor([[-3.3535e-4, 3.3535e-4]]), rtol=0.01, atol=0
+    )
 
 
 def test_a_loss_scale_saves_small_f16_gradients_and_chunks_sum_in_float(device):
     torch.manual_seed(0)
     hidden, weight = (torch.randn(rows, 8, device=device).half() / 2 for rows in (400, 3000))
     labels = torch.zeros(400, device=device, dtype=torch.long)
-    found = results(lambda x, w: linear_cross_entropy(x, w, labels, chunk_tokens=8, divisor=1e4) * 2**17, [hidden, weight])[2]
-    exact = results(lambda x, w: reference(x @ w.T, labels, reduction="sum") / 1e4 * 2**17, [hidden.double(), weight.double()])[2]
+    found = results(
+        lambda x, w: linear_cross_entropy(x, w, labels, chunk_tokens=8, divisor=1e4) * 2**17, [hidden, weight]
+    )[2]
+    exact = results(
+        lambda x, w: reference(x @ w.T, labels, reduction="sum") / 1e4 * 2**17,
+        [hidden.double(), weight.double()],
+    )[2]
     assert (found - exact)[1:].norm() < 1e-3 * exact[1:].norm()
 
 
@@ -133,7 +181,9 @@ def test_it_takes_pytorchs_other_ranks_and_any_token_count_with_one_kernel(devic
             labels = torch.randint(3, shape[:1] + shape[2:] if len(shape) > 1 else (), device=device)
             for reduction in ("none", "mean"):
                 found = cross_entropy(logits, labels, reduction=reduction)
-                torch.testing.assert_close(found, functional.cross_entropy(logits.double(), labels, reduction=reduction).float())
+                torch.testing.assert_close(
+                    found, functional.cross_entropy(logits.double(), labels, reduction=reduction).float()
+                )
     assert seen.specializations == 1
 
 
@@ -144,7 +194,10 @@ def test_a_tokens_loss_depends_on_neither_its_neighbours_nor_its_layout(device):
 
 
 def test_autocast_casts_as_a_linear_layer_and_frozen_weights_get_no_sums(device):
-    hidden, weight = torch.randn(2, 3, 16, device=device, requires_grad=True), torch.randn(40, 16, device=device)
+    hidden, weight = (
+        torch.randn(2, 3, 16, device=device, requires_grad=True),
+        torch.randn(40, 16, device=device),
+    )
     labels = torch.randint(40, (2, 3), device=device)
     with torch.autocast(device, torch.bfloat16):
         found = linear_cross_entropy(hidden, weight, labels, reduction="none")
@@ -155,7 +208,10 @@ def test_autocast_casts_as_a_linear_layer_and_frozen_weights_get_no_sums(device)
 
 
 def test_the_linear_form_holds_a_chunk_of_logits_and_never_waits_for_the_device(cuda):
-    hidden, weight = (torch.randn(rows, 64, device=cuda, dtype=torch.bfloat16, requires_grad=True) for rows in (16384, 32000))
+    hidden, weight = (
+        torch.randn(rows, 64, device=cuda, dtype=torch.bfloat16, requires_grad=True)
+        for rows in (16384, 32000)
+    )
     labels = labels_for(16384, 32000, cuda)
     linear_cross_entropy(hidden[:8], weight, labels[:8]).backward()
     before = torch.cuda.memory_allocated()
@@ -177,7 +233,9 @@ def test_a_label_outside_the_classes_is_an_assertion(cpu, label):
 def test_a_gpu_prints_that_assertion(cuda):
     # It ends the context, so it takes a process of its own.
     program = "import torch, oncejit.torch as o; o.cross_entropy(torch.ones(1, 8).cuda(), torch.tensor([8]).cuda()).item()"
-    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False).stderr
+    errors = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    ).stderr
     assert "neither a class nor ignore_index" in errors
     assert "device-side assert" in errors
 

@@ -29,7 +29,9 @@ FORMS = {
 def test_the_error_is_at_most_twice_pytorchs(device, form, dtype, shape, layouts, spread):
     torch.manual_seed(0)
     ours, activation = FORMS[form]
-    tensors = [laid_out(spread * torch.randn(shape, device=device, dtype=dtype), each) for each in layouts[:2]]
+    tensors = [
+        laid_out(spread * torch.randn(shape, device=device, dtype=dtype), each) for each in layouts[:2]
+    ]
     assert_as_accurate(ours, lambda gate, up: activation(gate) * up, tensors, layouts[2])
 
 
@@ -39,8 +41,14 @@ def test_packed_interleaved_empty_and_long_inputs_need_one_kernel(device):
         for shape in [(3, 2, 48), (70_000, 2), (0, 16), (2, 0), (5, 6)]:
             x = torch.randn(shape, device=device, dtype=torch.bfloat16)
             half = shape[-1] // 2
-            assert_as_accurate(swiglu, lambda x, half=half: functional.silu(x[..., :half]) * x[..., half:], [x])
-            assert_as_accurate(lambda x: swiglu(x[..., ::2], x[..., 1::2]), lambda x: functional.silu(x[..., ::2]) * x[..., 1::2], [x])
+            assert_as_accurate(
+                swiglu, lambda x, half=half: functional.silu(x[..., :half]) * x[..., half:], [x]
+            )
+            assert_as_accurate(
+                lambda x: swiglu(x[..., ::2], x[..., 1::2]),
+                lambda x: functional.silu(x[..., ::2]) * x[..., 1::2],
+                [x],
+            )
     assert seen.specializations == 1
 
 
@@ -50,7 +58,9 @@ def test_large_inputs_give_the_limits_and_no_nan(device, form, dtype):
     large = torch.finfo(dtype).max / 4
     gate = torch.tensor([-large, -1e4, -200, 200, 1e4, large], device=device, dtype=dtype)
     found = results(FORMS[form][0], [gate, torch.ones_like(gate)])
-    torch.testing.assert_close(found, results(lambda gate, up: gate.relu() * up, [gate, torch.ones_like(gate)]))
+    torch.testing.assert_close(
+        found, results(lambda gate, up: gate.relu() * up, [gate, torch.ones_like(gate)])
+    )
 
 
 def test_wrong_arguments_get_a_clear_error(cpu):

@@ -31,10 +31,16 @@ def reference(x, weight, eps=1e-5, rounding="llama"):
     layouts=st.tuples(LAYOUTS, LAYOUTS, LAYOUTS),
     adds=st.booleans(),
 )
-def test_the_error_is_at_most_twice_pytorchs(device, dtype, wide_weight, rows, width, rounding, layouts, adds):
+def test_the_error_is_at_most_twice_pytorchs(
+    device, dtype, wide_weight, rows, width, rounding, layouts, adds
+):
     torch.manual_seed(0)
-    x, residual = (laid_out(torch.randn(*rows, width, device=device, dtype=dtype), each) for each in layouts[:2])
-    weight = laid_out(torch.randn(width, device=device, dtype=torch.float32 if wide_weight else dtype), layouts[1])
+    x, residual = (
+        laid_out(torch.randn(*rows, width, device=device, dtype=dtype), each) for each in layouts[:2]
+    )
+    weight = laid_out(
+        torch.randn(width, device=device, dtype=torch.float32 if wide_weight else dtype), layouts[1]
+    )
     if adds:
         assert_as_accurate(
             lambda x, residual, weight: add_rms_norm(x, residual, weight, 1e-5, rounding=rounding),
@@ -54,7 +60,17 @@ def test_the_error_is_at_most_twice_pytorchs(device, dtype, wide_weight, rows, w
 def test_every_width_and_row_count_is_right_with_one_kernel(device):
     torch.manual_seed(0)
     with count_compiles() as seen:
-        for rows, width in [(5, 1), (70_000, 2), (300, 128), (9, 16384), (3, 16392), (2, 50_001), (2, 131_072), (0, 8), (4, 0)]:
+        for rows, width in [
+            (5, 1),
+            (70_000, 2),
+            (300, 128),
+            (9, 16384),
+            (3, 16392),
+            (2, 50_001),
+            (2, 131_072),
+            (0, 8),
+            (4, 0),
+        ]:
             x, residual = torch.randn(2, rows, width, device=device, dtype=torch.bfloat16)
             assert_as_accurate(
                 lambda x, residual, weight: add_rms_norm(x, residual, weight, 0.5),
@@ -69,7 +85,11 @@ def test_each_rounding_order_gives_its_own_models_bits(device):
     x, weight = torch.randn(16, 256, device=device).bfloat16(), torch.randn(256, device=device).bfloat16()
     for ours in ROUNDINGS:
         for theirs in ROUNDINGS:
-            same = (rms_norm(x, weight, 1e-5, rounding=ours) == reference(x, weight, rounding=theirs)).float().mean()
+            same = (
+                (rms_norm(x, weight, 1e-5, rounding=ours) == reference(x, weight, rounding=theirs))
+                .float()
+                .mean()
+            )
             assert same > 0.999 if ours == theirs else same < 0.9
 
 

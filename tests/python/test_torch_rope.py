@@ -84,7 +84,9 @@ def test_positions_pick_rows_of_half_width_tables(device):
     positions = torch.randint(50, (2, 5), device=device)
     torch.testing.assert_close(
         outputs_and_gradients(rope, q, k, cos, sin, positions=positions, rotary_dim=64),
-        outputs_and_gradients(reference, q, k, cos[positions].repeat(1, 1, 2), sin[positions].repeat(1, 1, 2)),
+        outputs_and_gradients(
+            reference, q, k, cos[positions].repeat(1, 1, 2), sin[positions].repeat(1, 1, 2)
+        ),
     )
 
 

@@ -82,8 +82,8 @@ struct LinearCrossEntropyArguments {
   /// Each optional: dense f32, shaped like hidden and weight. They get the gradients, still to be scaled.
   Tensor hidden_sums;
   Tensor weight_sums;
-  /// The gradient of an unreduced loss, f32 `[tokens]`. The sums of such a loss need it, so they take a second
-  /// call, once it is known.
+  /// The gradient of an unreduced loss, f32 `[tokens]`. The sums of such a loss need it, so they take a
+  /// second call, once it is known.
   Tensor loss_gradient;
   std::function<void(const Product&)> multiply;
   Stream stream = nullptr;
@@ -101,7 +101,8 @@ struct LinearGradient {
 };
 
 /// Cross entropy of `hidden @ weight^T`, a chunk of tokens at a time. Each chunk's logits become their own
-/// gradient and are multiplied out at once, so the whole costs three products and nothing waits for the device.
+/// gradient and are multiplied out at once, so the whole costs three products and nothing waits for the
+/// device.
 class ONCEJIT_API LinearCrossEntropy {
  public:
   explicit LinearCrossEntropy(Engine& engine) : template_(engine.builtin("cross_entropy")) {}

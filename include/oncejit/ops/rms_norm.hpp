@@ -46,8 +46,8 @@ struct RmsNormGradients {
   Stream stream = nullptr;
 };
 
-/// `x / sqrt(mean(x^2) + eps) * weight` over the last dimension. It compiles once for each pair of dtypes of x
-/// and the weight, and never for a width.
+/// `x / sqrt(mean(x^2) + eps) * weight` over the last dimension. It compiles once for each pair of dtypes of
+/// x and the weight, and never for a width.
 class ONCEJIT_API RmsNorm {
  public:
   explicit RmsNorm(Engine& engine) : RmsNorm(engine.builtin("rms_norm")) {}

@@ -16,19 +16,29 @@ OBJECTIVE = (
 )
 
 
-def allocate_loss(rows: Tensor, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any) -> tuple[Tensor, Tensor]:
+def allocate_loss(
+    rows: Tensor, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any
+) -> tuple[Tensor, Tensor]:
     """The loss and the statistics."""
     tokens = rows.shape[0]
     statistics = _native.STATISTICS_PER_TOKEN * tokens + _native.STATISTICS_PER_CALL
-    return rows.new_empty((tokens,) if reduction == "none" else (), dtype=torch.float32), rows.new_empty(statistics, dtype=torch.float32)
+    return rows.new_empty((tokens,) if reduction == "none" else (), dtype=torch.float32), rows.new_empty(
+        statistics, dtype=torch.float32
+    )
 
 
-def objective_of(labels: Tensor, class_weights: Tensor | None, reduction: str, divided: bool, *rest: Any) -> tuple[Any, ...]:
+def objective_of(
+    labels: Tensor, class_weights: Tensor | None, reduction: str, divided: bool, *rest: Any
+) -> tuple[Any, ...]:
     if divided and reduction == "none":
-        raise InvalidArgumentError("a divisor takes the place of a mean's count, so reduction cannot be 'none'")
+        raise InvalidArgumentError(
+            "a divisor takes the place of a mean's count, so reduction cannot be 'none'"
+        )
     if class_weights is not None:
         if class_weights.requires_grad and torch.is_grad_enabled():
-            raise InvalidArgumentError("the class weights require a gradient, which they do not get; detach them")
+            raise InvalidArgumentError(
+                "the class weights require a gradient, which they do not get; detach them"
+            )
         class_weights = class_weights.float().contiguous()
     return labels.reshape(-1), class_weights, "sum" if divided and reduction == "mean" else reduction, *rest
 
@@ -70,7 +80,9 @@ def _backward(ctx: Any, loss_gradient: Tensor | None, _: None) -> tuple[Tensor |
     return gradient, *[None] * 7
 
 
-_cross_entropy = define(f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward)
+_cross_entropy = define(
+    f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward
+)
 
 
 # The zeros are ints because torch.compile(dynamic=True) would trace twice to learn that a float is constant.
@@ -102,5 +114,7 @@ def cross_entropy(
         )
     if logits.dim() != 2:
         logits = logits[None] if logits.dim() == 1 else logits.movedim(1, -1).flatten(0, -2)
-    objective = objective_of(labels, weight, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss)
+    objective = objective_of(
+        labels, weight, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss
+    )
     return finished(_cross_entropy(logits, *objective)[0], labels, reduction, divisor)

@@ -27,7 +27,9 @@ def _allocate_gradients(gate: Tensor, up: Tensor | None, *rest: Any) -> tuple[Te
     return (empty_like(gate),) if up is None else (empty_like(gate), empty_like(up))
 
 
-def _run_backward(gate: Tensor, up: Tensor | None, out_gradient: Tensor, activation: str) -> tuple[Tensor, ...]:
+def _run_backward(
+    gate: Tensor, up: Tensor | None, out_gradient: Tensor, activation: str
+) -> tuple[Tensor, ...]:
     parts = gradients = _allocate_gradients(gate, up)
     if up is None:
         (gate, up), parts = _halves(gate), _halves(gradients[0])
@@ -35,7 +37,11 @@ def _run_backward(gate: Tensor, up: Tensor | None, out_gradient: Tensor, activat
     return gradients
 
 
-_gradients = define("gated_backward(Tensor gate, Tensor? up, Tensor out_gradient, str activation) -> Tensor[]", _allocate_gradients, _run_backward)
+_gradients = define(
+    "gated_backward(Tensor gate, Tensor? up, Tensor out_gradient, str activation) -> Tensor[]",
+    _allocate_gradients,
+    _run_backward,
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -18,7 +18,15 @@ def _multiply_in_float(left: Tensor, right: Tensor, out: Tensor, accumulate: boo
         torch.addmm(out, left, right, torch.float32, beta=int(accumulate), out=out)
 
 
-def _allocate(hidden: Tensor, weight: Tensor, for_hidden: bool, for_weight: bool, upstream: Tensor | None, chunk: int | None, *objective: Any) -> Outputs:
+def _allocate(
+    hidden: Tensor,
+    weight: Tensor,
+    for_hidden: bool,
+    for_weight: bool,
+    upstream: Tensor | None,
+    chunk: int | None,
+    *objective: Any,
+) -> Outputs:
     """The loss, the statistics, and the sums for each gradient that is wanted."""
     return (
         *allocate_loss(hidden, *objective),
@@ -27,9 +35,21 @@ def _allocate(hidden: Tensor, weight: Tensor, for_hidden: bool, for_weight: bool
     )
 
 
-def _run(hidden: Tensor, weight: Tensor, for_hidden: bool, for_weight: bool, upstream: Tensor | None, chunk: int | None, *objective: Any) -> Outputs:
-    outputs = loss, statistics, hidden_sums, weight_sums = _allocate(hidden, weight, for_hidden, for_weight, upstream, chunk, *objective)
-    logits = hidden.new_empty(min(chunk, max(len(hidden), 1)) if chunk else _native.chunk_tokens(len(hidden)), len(weight))
+def _run(
+    hidden: Tensor,
+    weight: Tensor,
+    for_hidden: bool,
+    for_weight: bool,
+    upstream: Tensor | None,
+    chunk: int | None,
+    *objective: Any,
+) -> Outputs:
+    outputs = loss, statistics, hidden_sums, weight_sums = _allocate(
+        hidden, weight, for_hidden, for_weight, upstream, chunk, *objective
+    )
+    logits = hidden.new_empty(
+        min(chunk, max(len(hidden), 1)) if chunk else _native.chunk_tokens(len(hidden)), len(weight)
+    )
 
     def multiply(kind: str, first: int, count: int, accumulate: bool) -> None:
         rows = slice(first, first + count)
@@ -41,8 +61,18 @@ def _run(hidden: Tensor, weight: Tensor, for_hidden: bool, for_weight: bool, ups
             _multiply_in_float(logits[:count].t(), hidden[rows], weight_sums, accumulate)
 
     with torch.no_grad():
-        _native.linear_cross_entropy(hidden, weight, logits, loss, statistics, hidden_sums if for_hidden else None,
-                                     weight_sums if for_weight else None, upstream, multiply, _native.objective(*objective))
+        _native.linear_cross_entropy(
+            hidden,
+            weight,
+            logits,
+            loss,
+            statistics,
+            hidden_sums if for_hidden else None,
+            weight_sums if for_weight else None,
+            upstream,
+            multiply,
+            _native.objective(*objective),
+        )
     return outputs
 
 
@@ -73,8 +103,13 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | Non
     for_each_token, for_all = (upstream, None) if ctx.options[0] == "none" else (None, upstream)
     if any(want and not summed for want, summed in zip(wanted, ctx.summed, strict=True)):
         with torch.no_grad():
-            _, statistics, *sums = _linear_cross_entropy(hidden, weight, *wanted, for_each_token, ctx.chunk, labels, class_weights, *ctx.options)
-    gradients = [_gradient(source, each, statistics, for_all) if want else None for source, each, want in zip((hidden, weight), sums, wanted, strict=True)]
+            _, statistics, *sums = _linear_cross_entropy(
+                hidden, weight, *wanted, for_each_token, ctx.chunk, labels, class_weights, *ctx.options
+            )
+    gradients = [
+        _gradient(source, each, statistics, for_all) if want else None
+        for source, each, want in zip((hidden, weight), sums, wanted, strict=True)
+    ]
     return *gradients, *[None] * 11
 
 
@@ -115,13 +150,25 @@ def linear_cross_entropy(
             f"{list(labels.shape)}, but they must be [..., width], [classes, width] and [...]"
         )
     if chunk_tokens is not None and chunk_tokens < 1:
-        raise InvalidArgumentError(f"linear_cross_entropy: chunk_tokens is {chunk_tokens}, but must be at least 1")
+        raise InvalidArgumentError(
+            f"linear_cross_entropy: chunk_tokens is {chunk_tokens}, but must be at least 1"
+        )
     if torch.is_autocast_enabled(hidden.device.type):
         dtype = torch.get_autocast_dtype(hidden.device.type)
         hidden, weight = hidden.to(dtype), weight.to(dtype)
-    objective = objective_of(labels, class_weights, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss)
+    objective = objective_of(
+        labels, class_weights, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss
+    )
     # A reduced loss's gradients are summed while the logits are at hand. An unreduced one's must wait for backward.
     early = torch.is_grad_enabled() and reduction != "none"
     rows = hidden.reshape(labels.numel(), hidden.shape[-1])
-    loss = _linear_cross_entropy(rows, weight, early and hidden.requires_grad, early and weight.requires_grad, None, chunk_tokens, *objective)[0]
+    loss = _linear_cross_entropy(
+        rows,
+        weight,
+        early and hidden.requires_grad,
+        early and weight.requires_grad,
+        None,
+        chunk_tokens,
+        *objective,
+    )[0]
     return finished(loss, labels, reduction, divisor)

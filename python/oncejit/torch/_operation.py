@@ -8,21 +8,28 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from oncejit._errors import InvalidArgumentError
 
 _library = torch.library.Library("oncejit", "DEF")  # type: ignore[no-untyped-call]
-_PLAIN = frozenset((Tensor, torch.nn.Parameter))
-_USUAL = _PLAIN | {type(None), bool, int, float, str}  # for these, a look-up is quicker than isinstance
+_USUAL = frozenset((Tensor, torch.nn.Parameter, type(None), bool, int, float, str))
+_DIRECT, _RECORDED, _TRACED = range(3)
 
 Save = Callable[[Any, tuple[Any, ...], Any], None]
 
 
-def autograd_function(name: str, run: Callable[..., Any], save: Save, backward: Callable[..., Any]) -> Callable[..., Any]:
+def autograd_function(
+    name: str, run: Callable[..., Any], save: Save, backward: Callable[..., Any]
+) -> Callable[..., Any]:
     """Gives `run` with a gradient. It must not be called under a functorch transform."""
 
     def forward(ctx: Any, *inputs: Any) -> Any:
@@ -32,19 +39,25 @@ def autograd_function(name: str, run: Callable[..., Any], save: Save, backward: 
 
     members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"oncejit_{name}", (torch.autograd.Function,), members)
-    # Function.apply is a Python wrapper for functorch, and costs as much as the launch.
+    # Each direction has a Python wrapper that only finds the method, and costs as much as the launch.
+    function._backward_cls.apply = backward
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply
 
 
+def _way_for(inputs: tuple[Any, ...]) -> int:
+    if _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
+        return _TRACED
+    if not _USUAL.issuperset(map(type, inputs)) and any(
+        isinstance(each, Tensor) and type(each) not in _USUAL for each in inputs
+    ):
+        return _TRACED
+    return _RECORDED if is_grad_enabled() and _any_requires_grad(*inputs) else _DIRECT
+
+
 def is_traced(*inputs: Any) -> bool:
     """Whether something other than autograd wants to see the call: a compiler, a mode or a tensor subclass."""
-    if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active() or _get_tracing_state():
-        return True
-    for each in inputs:
-        if type(each) not in _USUAL and isinstance(each, Tensor):  # noqa: SIM110 (a generator is slower)
-            return True
-    return False
+    return is_dynamo_compiling() or _way_for(inputs) == _TRACED
 
 
 def define(
@@ -62,7 +75,9 @@ def define(
     name = schema.partition("(")[0]
 
     def refuse_derivative(ctx: Any, *gradients: Tensor) -> None:
-        raise NotImplementedError(f"oncejit's {name} has no derivative, so a second one needs PyTorch's own operation")
+        raise NotImplementedError(
+            f"oncejit's {name} has no derivative, so a second one needs PyTorch's own operation"
+        )
 
     save = save or (lambda ctx, inputs, output: None)
     backward = backward or refuse_derivative
@@ -71,19 +86,15 @@ def define(
     torch.library.register_fake(f"oncejit::{name}", allocate, lib=_library)
     torch.library.register_autograd(f"oncejit::{name}", backward, setup_context=save, lib=_library)
     registered = getattr(torch.ops.oncejit, name).default
-    with_gradient = autograd_function(name, run, save, backward)
+    ways = {_DIRECT: run, _RECORDED: autograd_function(name, run, save, backward), _TRACED: registered}
 
     def call(*inputs: Any) -> Any:
         if is_dynamo_compiling():
             return registered(*inputs)
         if forward_ad._current_level >= 0:  # both other ways would drop the tangents
-            raise InvalidArgumentError(f"{name}: forward-mode derivatives are not supported; use reverse mode")
-        if is_traced(*inputs):
-            return registered(*inputs)
-        if torch.is_grad_enabled():
-            for each in inputs:
-                if type(each) in _PLAIN and each.requires_grad:
-                    return with_gradient(*inputs)
-        return run(*inputs)
+            raise InvalidArgumentError(
+                f"{name}: forward-mode derivatives are not supported; use reverse mode"
+            )
+        return ways[_way_for(inputs)](*inputs)
 
     return call

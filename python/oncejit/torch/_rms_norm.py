@@ -46,10 +46,18 @@ def _backward(ctx: Any, out_gradient: Tensor, sum_gradient: Tensor | None = None
     return gradients[0], gradients[1] if for_weight else None, None, None
 
 
-_rms_norm = define("rms_norm(Tensor x, Tensor? weight, float eps, str rounding) -> Tensor", lambda x, *rest: empty_like(x), _run, _save, _backward)
+_rms_norm = define(
+    "rms_norm(Tensor x, Tensor? weight, float eps, str rounding) -> Tensor",
+    lambda x, *rest: empty_like(x),
+    _run,
+    _save,
+    _backward,
+)
 
 
-def _run_with_residual(x: Tensor, weight: Tensor | None, eps: float, rounding: str, residual: Tensor) -> tuple[Tensor, Tensor]:
+def _run_with_residual(
+    x: Tensor, weight: Tensor | None, eps: float, rounding: str, residual: Tensor
+) -> tuple[Tensor, Tensor]:
     out, total = empty_like(x), empty_like(x)
     _native.rms_norm(x, weight, eps, rounding, out, residual, total)
     return out, total
@@ -84,7 +92,9 @@ def rms_norm(x: Tensor, weight: Tensor | None, eps: float, *, rounding: Rounding
     return out
 
 
-def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor | None, eps: float, *, rounding: Rounding = "llama") -> tuple[Tensor, Tensor]:
+def add_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor | None, eps: float, *, rounding: Rounding = "llama"
+) -> tuple[Tensor, Tensor]:
     """`rms_norm(x + residual, ...)` and `x + residual`, in one launch."""
     outputs: tuple[Tensor, Tensor] = _add_rms_norm(x, weight, eps, rounding, residual)
     return outputs

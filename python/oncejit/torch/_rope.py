@@ -29,7 +29,9 @@ def _run_in_place(q: Tensor, k: Tensor, *rest: Any) -> Pair:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
     if ctx.needs_input_grad[2] or ctx.needs_input_grad[3]:
-        raise InvalidArgumentError("rope: cos and sin require a gradient, which it does not give; detach them")
+        raise InvalidArgumentError(
+            "rope: cos and sin require a gradient, which it does not give; detach them"
+        )
     ctx.save_for_backward(*inputs[2:5])
     ctx.options = inputs[5:]
 

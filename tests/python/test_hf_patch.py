@@ -1,6 +1,7 @@
 """What `patch` touches, reports, compiles and undoes."""
 
 import copy
+import functools
 import inspect
 import io
 import re
@@ -212,7 +213,8 @@ def test_modules_that_differ_are_left_and_reported(device):
 
 def test_what_another_library_replaced_in_transformers_is_left(device, monkeypatch):
     monkeypatch.setattr(modeling_llama, "apply_rotary_pos_emb", lambda q, k, cos, sin: (q, k))
-    monkeypatch.setattr(modeling_llama.LlamaForCausalLM, "forward", lambda self: None)
+    disguised = functools.wraps(modeling_llama.LlamaForCausalLM.forward)(lambda self: None)
+    monkeypatch.setattr(modeling_llama.LlamaForCausalLM, "forward", disguised)
     left = patch(build(device), layers=[0]).left
     assert left.keys() == {"", "model.layers.0.self_attn"}
     assert all(f"replaced by one from {__name__}" in reason for reason in left.values())

@@ -78,9 +78,11 @@ def has_own_forward(module: Module) -> bool:
 
 def move(module: Module, target: Any) -> None:
     cls = type(module)
+    if _is_sharded(cls):
+        # Newer layers give each subclass a forward that wraps its base's, which would be the old one.
+        members = {name: member for name, member in vars(cls).items() if name != "forward"}
+        target = type(cls.__name__, (cls.__bases__[0], target), members)
     for name in ("forward", "_old_forward"):
         if getattr(vars(module).get(name), "__func__", None) is cls.forward:
             vars(module)[name] = MethodType(target.forward, module)
-    if _is_sharded(cls):
-        target = type(cls.__name__, (cls.__bases__[0], target), dict(vars(cls)))
     module.__class__ = target

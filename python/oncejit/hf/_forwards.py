@@ -1,7 +1,7 @@
 """The forwards inside a decoder layer. Each runs many times a step, so its maker decides all that it can."""
 
 from functools import partial
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -57,16 +57,25 @@ def _eps_name(rounding: Rounding) -> str:
     return "eps" if rounding == "gemma" else "variance_epsilon"
 
 
-def attention(original: Any) -> Forward:
-    """transformers' own code, with private globals in which the rotation is ours."""
-    function = original.forward
-    scope = function.__globals__ | {"apply_rotary_pos_emb": rope}
-    del scope["__name__"]  # or torch.compile would look the globals up in the module of that name
+def _with_our_rope(function: Any) -> Forward:
+    """A copy of the function with private globals, inside copies of its decorators."""
+    scope, cells = function.__globals__, function.__closure__
+    if inner := getattr(function, "__wrapped__", None):
+        cells = tuple(
+            CellType(_with_our_rope(inner)) if cell.cell_contents is inner else cell for cell in cells
+        )
+    else:
+        scope = scope | {"apply_rotary_pos_emb": rope}
+        del scope["__name__"]  # or torch.compile would look the globals up in the module of that name
     # It also keeps what it compiles with the code object, so that is a copy too.
-    code = function.__code__.replace()
-    forward = FunctionType(code, scope, "forward", function.__defaults__, function.__closure__)
-    forward.__kwdefaults__ = function.__kwdefaults__
-    return forward
+    copy = FunctionType(function.__code__.replace(), scope, "forward", function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def attention(original: Any) -> Forward:
+    """transformers' own code, in which only the rotation is ours."""
+    return _with_our_rope(original.forward)
 
 
 def norm(original: Any, rounding: Rounding) -> Forward:

@@ -17,7 +17,8 @@ from oncejit.torch import cross_entropy, linear_cross_entropy
 # All that transformers' forward may use, apart from its output's class, for this one to stand in for it.
 KNOWN_NAMES = frozenset(
     """model last_hidden_state isinstance int slice lm_head loss_function config text_config vocab_size
-    final_logit_softcapping torch tanh past_key_values hidden_states attentions image_hidden_states""".split()  # noqa: SIM905
+    final_logit_softcapping torch tanh slice_logits_to_keep past_key_values cache hidden_states attentions
+    image_hidden_states image_outputs""".split()  # noqa: SIM905
 )
 
 
@@ -35,6 +36,10 @@ def is_plain(head: nn.Module) -> bool:
 
 def has_usual_loss(model: Any) -> bool:
     return model.loss_function is sys.modules["transformers.loss.loss_utils"].ForCausalLMLoss
+
+
+def _keep(hidden: Tensor, kept: int | Tensor) -> Tensor:
+    return hidden[:, -kept:] if isinstance(kept, int) else hidden[:, kept]
 
 
 def _targets(hidden: Tensor, labels: Tensor, kwargs: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
@@ -57,7 +62,11 @@ def _must_be_one_graph() -> bool:
 def head(original: Any, fused: bool) -> Forward:
     unfused = original.forward
     parameters = tuple(inspect.signature(unfused).parameters)[1:-1]
-    output_class = getattr(sys.modules[original.__module__], output_name(original) or "")
+    package = sys.modules[original.__module__]
+    output_class = getattr(package, output_name(original) or "")
+    keep = getattr(
+        package, "slice_logits_to_keep", _keep
+    )  # which newer releases have, and which takes masks too
     has_softcap = "final_logit_softcapping" in names_used(original)
 
     def run(self: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -71,10 +80,8 @@ def head(original: Any, fused: bool) -> Forward:
         as_dict = self.config.return_dict if as_dict is None else as_dict
         fields = dict(self.model(**kwargs, return_dict=True).items())
         hidden = fields.pop("last_hidden_state")
-        if not isinstance(kept, int):
-            hidden = hidden[:, kept]
-        elif kept:
-            hidden = hidden[:, -kept:]
+        if not isinstance(kept, int) or kept:
+            hidden = keep(hidden, kept)
         softcap = self.config.final_logit_softcapping if has_softcap else None
         projection = self.lm_head
         if fused and torch.is_grad_enabled() and is_plain(projection):

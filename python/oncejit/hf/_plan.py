@@ -26,9 +26,14 @@ class Plan:
 
 
 def _require_from(function: Any, family: Family, what: str) -> None:
-    # Its __module__ would not do, as functools.wraps copies that.
-    home = getattr(inspect.unwrap(function), "__globals__", {}).get("__name__")
-    if home != family.package:
+    """The function must be the family's own, under no decorators but those of transformers and its kernels."""
+    if isinstance(function, Module):  # as transformers makes of a function that a hub kernel may replace
+        home = None if has_own_forward(function) else type(function).__module__
+    else:  # its __module__ would not do, as functools.wraps copies that
+        home = getattr(function, "__globals__", {}).get("__name__")
+    if hasattr(function, "__wrapped__") and str(home).startswith(("transformers.", "kernels.")):
+        _require_from(function.__wrapped__, family, what)
+    elif home != family.package:
         raise Unexpected(f"its {what} was replaced by one from {home or 'another library'}")
 
 
@@ -49,8 +54,9 @@ def _original(module: Module, family: Family, *suffixes: str) -> Any:
 
 def for_attention(module: Any, family: Family, name: str) -> Plan:
     cls = _original(module, family, "Attention")
-    _require_known("apply_rotary_pos_emb" in cls.forward.__code__.co_names)
-    _require_from(cls.forward.__globals__["apply_rotary_pos_emb"], family, "apply_rotary_pos_emb")
+    _require_known("apply_rotary_pos_emb" in names_used(cls))
+    scope = inspect.unwrap(cls.forward).__globals__
+    _require_from(scope["apply_rotary_pos_emb"], family, "apply_rotary_pos_emb")
     return Plan("rope", _forwards.attention, (), ("rope", module.head_dim))
 
 

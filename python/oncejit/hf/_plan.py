@@ -26,7 +26,7 @@ class Plan:
 
 
 def _require_from(function: Any, family: Family, what: str) -> None:
-    """The function must be the family's own, under no decorators but those of transformers and its kernels."""
+    """The function must be the family's own, decorated by nobody but transformers and its kernels."""
     if isinstance(function, Module):  # as transformers makes of a function that a hub kernel may replace
         home = None if has_own_forward(function) else type(function).__module__
     else:  # its __module__ would not do, as functools.wraps copies that

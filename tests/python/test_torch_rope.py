@@ -113,6 +113,16 @@ def test_overwriting_what_autograd_saved_is_an_error(device):
         out.sum().backward()
 
 
+def test_a_refused_call_in_place_leaves_q_and_k_as_they_were(device):
+    q, k, cos, sin = inputs(device, grad=False)
+    before = q.clone(), k.clone()
+    with pytest.raises(oncejit.InvalidArgumentError, match="detach them"):
+        rope(q, k, cos, sin.clone().requires_grad_(), inplace=True)
+    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(oncejit.Error, match="forward-mode"):
+        rope(forward_ad.make_dual(q, torch.ones_like(q)), k, cos, sin, inplace=True)
+    torch.testing.assert_close((q, k), before, rtol=0, atol=0)
+
+
 def test_second_derivatives_are_right_and_forward_mode_is_an_error(device):
     q, k, cos, sin = inputs(device)
 
@@ -166,6 +176,9 @@ def test_it_stands_in_for_transformers_function(device):
 
     q, k, cos, sin = inputs(device)
     torch.testing.assert_close(apply_rotary_pos_emb(q, k, cos, sin, torch.zeros(5)), theirs(q, k, cos, sin))
+    torch.testing.assert_close(
+        apply_rotary_pos_emb(q, k, cos, sin, -3), theirs(q, k, cos, sin, unsqueeze_dim=-3)
+    )
     q, k = q.transpose(1, 2), k.transpose(1, 2)
     expected = theirs(q, k, cos, sin, unsqueeze_dim=2)
     torch.testing.assert_close(apply_rotary_pos_emb(q, k, cos, sin, None, 2), expected)

@@ -12,11 +12,10 @@ def apply_rotary_pos_emb(
     `unsqueeze_dim` is where q and k have their heads: 1 for `[batch, heads, seq, head_dim]`, 2 for
     `[batch, seq, heads, head_dim]`.
     """
-    if isinstance(
-        position_ids, int
-    ):  # transformers 5 dropped position_ids, so its fifth argument is this one
+    # transformers 5 dropped position_ids, so its fifth argument is unsqueeze_dim.
+    if isinstance(position_ids, int):
         unsqueeze_dim = position_ids
-    if unsqueeze_dim == 1:
+    if unsqueeze_dim in (1, -3):
         return rope(q, k, cos, sin)
     if unsqueeze_dim not in (2, -2):
         raise InvalidArgumentError(

@@ -2,6 +2,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, empty_like
+from torch._C import _any_requires_grad
+from torch.autograd import forward_ad
 
 from oncejit import _native
 from oncejit._errors import InvalidArgumentError
@@ -79,7 +81,10 @@ def rope(
     outputs: Pair
     if not inplace:
         outputs = _rope(q, k, cos, sin, positions, interleaved, rotary_dim, False)
-    elif is_traced(q, k, cos, sin, positions):
+    elif (
+        is_traced(q, k, cos, sin, positions) or forward_ad._current_level >= 0 or _any_requires_grad(cos, sin)
+    ):
+        # A derivative that it cannot give is refused here, before q and k are overwritten.
         outputs = _rope(q, k, cos, sin, positions, interleaved, rotary_dim, False)
         with torch.no_grad():
             q.copy_(outputs[0])

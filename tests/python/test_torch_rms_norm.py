@@ -98,6 +98,24 @@ def test_zero_rows_huge_f16_values_and_no_weight_are_right(device):
     assert_as_accurate(lambda x: rms_norm(x, None, 1e-5, rounding="gemma"), lambda x: reference(x, None), [x])
 
 
+def test_a_residual_of_another_dtype_is_promoted_as_in_a_sum(device):
+    torch.manual_seed(0)
+    wide, narrow, weight = (torch.randn(shape, device=device) for shape in [(5, 64), (5, 64), (64,)])
+    for pair in [(narrow.bfloat16(), wide), (wide, narrow.half())]:
+        torch.testing.assert_close(
+            results(lambda *given: add_rms_norm(*given, 1e-5), [*pair, weight]),
+            results(lambda x, y, w: (reference(total := x + y, w), total), [*pair, weight]),
+        )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_an_eps_of_none_is_pytorchs_default(device, dtype):
+    x = torch.full((2, 8), 3e-4, device=device, dtype=dtype)
+    expected = torch.nn.functional.rms_norm(x, (8,), None, None)
+    torch.testing.assert_close(rms_norm(x, None, None), expected)
+    torch.testing.assert_close(add_rms_norm(x, 0 * x, None, None)[0], expected)
+
+
 def test_the_weights_gradient_is_summed_in_float(device):
     weight = torch.ones(8, device=device, dtype=torch.bfloat16, requires_grad=True)
     rms_norm(torch.ones(8192, 8, device=device, dtype=torch.bfloat16), weight, 0.0).sum().backward()
@@ -130,7 +148,7 @@ def test_wrong_arguments_and_second_derivatives_get_a_clear_error(cpu):
         (lambda: rms_norm(x[0, 0], None, 1e-5), "at least one dimension"),
         (lambda: rms_norm(x, weight, -1.0), "eps is -1"),
         (lambda: rms_norm(x, weight, 1e-5, rounding="mistral"), "'llama' 'fp32' 'gemma'"),
-        (lambda: add_rms_norm(x, x.half(), weight, 1e-5), "residual is f16"),
+        (lambda: add_rms_norm(x, x[:1], weight, 1e-5), r"residual is f32\[1, 8\]"),
     ]:
         with pytest.raises(oncejit.InvalidArgumentError, match=message):
             call()

@@ -9,6 +9,8 @@ from oncejit.torch._operation import define
 Rounding = Literal["llama", "fp32", "gemma"]
 Gradients = tuple[Tensor | None, ...]
 
+_DEFAULT_EPS = torch.finfo(torch.float32).eps  # what torch.nn.RMSNorm takes None for, in all three dtypes
+
 
 def _allocate_gradients(x: Tensor, weight: Tensor | None, for_weight: bool, *rest: Any) -> tuple[Tensor, ...]:
     return (empty_like(x), empty_like(weight)) if for_weight and weight is not None else (empty_like(x),)
@@ -82,19 +84,27 @@ _add_rms_norm = define(
 )
 
 
-def rms_norm(x: Tensor, weight: Tensor | None, eps: float, *, rounding: Rounding = "llama") -> Tensor:
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float | None, *, rounding: Rounding = "llama") -> Tensor:
     """`x / sqrt(mean(x**2) + eps) * weight` over the last dimension, in x's dtype whatever the weight's is.
 
     `rounding` says how the normalized row meets the weight: "llama" rounds it to x's dtype first, "fp32" rounds
     only the product, and "gemma" does that with `1 + weight`.
     """
-    out: Tensor = _rms_norm(x, weight, eps, rounding)
+    out: Tensor = _rms_norm(x, weight, _DEFAULT_EPS if eps is None else eps, rounding)
     return out
 
 
 def add_rms_norm(
-    x: Tensor, residual: Tensor, weight: Tensor | None, eps: float, *, rounding: Rounding = "llama"
+    x: Tensor, residual: Tensor, weight: Tensor | None, eps: float | None, *, rounding: Rounding = "llama"
 ) -> tuple[Tensor, Tensor]:
-    """`rms_norm(x + residual, ...)` and `x + residual`, in one launch."""
-    outputs: tuple[Tensor, Tensor] = _add_rms_norm(x, weight, eps, rounding, residual)
+    """`rms_norm(x + residual, ...)` and `x + residual`, in one launch.
+
+    Where the two differ in dtype, as under autocast, they are first promoted as their sum would be.
+    """
+    if x.dtype != residual.dtype:
+        dtype = torch.promote_types(x.dtype, residual.dtype)
+        x, residual = x.to(dtype), residual.to(dtype)
+    outputs: tuple[Tensor, Tensor] = _add_rms_norm(
+        x, weight, _DEFAULT_EPS if eps is None else eps, rounding, residual
+    )
     return outputs

@@ -154,6 +154,19 @@ def test_each_registered_operation_passes_opcheck(case, device):
         torch.library.opcheck(operation, tuple(fresh))
 
 
+def test_compiled_autograd_takes_an_eager_calls_backward_whole(case, device):
+    function, make = case
+    inputs = make(device, 2, 5)
+    leaves = [each for each in inputs if each.requires_grad]
+    outputs = function(*inputs)
+    loss = sum(out.square().sum() for out in (outputs if isinstance(outputs, tuple) else (outputs,)))
+    graphs = CompileCounterWithBackend("eager")
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend=graphs, fullgraph=True)):
+        loss.backward()
+    assert graphs.frame_count == 1
+    torch.testing.assert_close([each.grad for each in leaves], step(function, inputs)[-len(leaves) :])
+
+
 def test_tracing_with_real_tensors_records_it(case, device):
     function, make = case
     example, other = ([each.detach() for each in make(device, 2, 5)] for _ in range(2))

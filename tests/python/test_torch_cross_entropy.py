@@ -112,6 +112,19 @@ def test_the_linear_forms_error_is_at_most_twice_pytorchs(
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("classes", [7, 1023, 4097, 20_001])
+def test_the_gradient_over_rows_of_every_alignment_is_right_in_each_element(device, dtype, classes):
+    torch.manual_seed(0)
+    hidden, weight = (torch.randint(-4, 5, (rows, 8), device=device) / 4 for rows in (16, classes))
+    labels = torch.tensor([0] * 8 + [classes - 1] * 8, device=device)
+    hidden, weight = hidden.abs(), weight.abs()  # nothing cancels in a class that is no label
+    found = results(lambda x, w: linear_cross_entropy(x, w, labels), [hidden.to(dtype), weight.to(dtype)])[2]
+    exact = results(lambda x, w: reference(x @ w.T, labels), [hidden.double(), weight.double()])[2]
+    torch.testing.assert_close(found.double()[1:-1], exact[1:-1], rtol=0.02, atol=0)
+    torch.testing.assert_close(found.double(), exact, rtol=0.02, atol=0.005)
+
+
 def both_forms(logits, labels, **options):
     """The loss and the logits' gradient, directly and through an identity matrix."""
     eye = torch.eye(logits.shape[1], device=logits.device, dtype=logits.dtype)
@@ -244,6 +257,8 @@ def test_wrong_arguments_and_second_derivatives_get_a_clear_error(cpu):
     x, labels = torch.randn(2, 8, requires_grad=True), torch.tensor([0, 1])
     for call, message in [
         (lambda: cross_entropy(x[None], labels[None]), "flatten the batch"),
+        (lambda: cross_entropy(x, x.softmax(-1)), "not probabilities"),
+        (lambda: torch.autocast(cpu)(linear_cross_entropy)(x.double(), x.double(), labels), "hidden is f64"),
         (lambda: cross_entropy(x, labels.float()), "of i32 or i64"),
         (lambda: cross_entropy(x, labels, torch.ones(7)), r"must be \[8\]"),
         (lambda: cross_entropy(x, labels, reduction="max"), "'mean' 'sum' 'none'"),

@@ -68,7 +68,9 @@ def test_wrong_arguments_get_a_clear_error(cpu):
     for call, message in [
         (lambda: swiglu(x, x[:1]), r"swiglu: up is f32\[1, 9\]"),
         (lambda: geglu(x, x.half()), "geglu: up is f16"),
-        (lambda: swiglu(x), r"must be like gate, which is f32\[2, 5\]"),
+        (lambda: swiglu(x), r"gate is \[2, 9\], but with no up its last dimension must be even"),
+        (lambda: swiglu(x[:, :1]), "must be even"),
+        (lambda: geglu(x[0, 0]), "must be even"),
         (lambda: swiglu(x.long(), x.long()), "must be f16, bf16 or f32"),
         (lambda: geglu(x, x, approximate="erf"), "'tanh' or 'none'"),
     ]:

@@ -108,9 +108,14 @@ def cross_entropy(
         divisor: Divides the sum of the losses, such as by the tokens of all the batches of one optimizer step.
     """
     if logits.dim() == 0 or labels.shape != (logits.shape[:1] + logits.shape[2:] if logits.dim() > 1 else ()):
+        fix = (
+            "give each token's class as an integer, not probabilities"
+            if labels.is_floating_point()
+            else "flatten the batch and the sequence into one dimension"
+        )
         raise InvalidArgumentError(
             f"cross_entropy: logits is {list(logits.shape)} and labels is {list(labels.shape)}, but they must be "
-            "[tokens, classes] and [tokens]; flatten the batch and the sequence into one dimension"
+            f"[tokens, classes] and [tokens]; {fix}"
         )
     if logits.dim() != 2:
         logits = logits[None] if logits.dim() == 1 else logits.movedim(1, -1).flatten(0, -2)

@@ -8,6 +8,10 @@ from oncejit.torch._operation import define
 
 
 def _halves(packed: Tensor) -> tuple[Tensor, ...]:
+    if packed.dim() == 0 or packed.shape[-1] % 2:
+        raise InvalidArgumentError(
+            f"gate is {list(packed.shape)}, but with no up its last dimension must be even, to hold both"
+        )
     return packed.chunk(2, -1)
 
 

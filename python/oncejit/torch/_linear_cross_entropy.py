@@ -153,7 +153,8 @@ def linear_cross_entropy(
         raise InvalidArgumentError(
             f"linear_cross_entropy: chunk_tokens is {chunk_tokens}, but must be at least 1"
         )
-    if torch.is_autocast_enabled(hidden.device.type):
+    # Autocast leaves float64 alone, which is then refused rather than narrowed.
+    if torch.is_autocast_enabled(hidden.device.type) and torch.float64 not in (hidden.dtype, weight.dtype):
         dtype = torch.get_autocast_dtype(hidden.device.type)
         hidden, weight = hidden.to(dtype), weight.to(dtype)
     objective = objective_of(

@@ -41,7 +41,7 @@ def autograd_function(
     function: Any = type(f"oncejit_{name}", (torch.autograd.Function,), members)
     # Each direction has a Python wrapper that only finds the method, and costs as much as the launch.
     function._backward_cls.apply = backward
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
 
 
@@ -81,8 +81,8 @@ def define(
 
     save = save or (lambda ctx, inputs, output: None)
     backward = backward or refuse_derivative
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+    _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"oncejit::{name}", allocate, lib=_library)
     torch.library.register_autograd(f"oncejit::{name}", backward, setup_context=save, lib=_library)
     registered = getattr(torch.ops.oncejit, name).default

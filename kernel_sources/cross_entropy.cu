@@ -79,8 +79,10 @@ struct Token {
   ONCEJIT_DEVICE RowStatistics measure(u32 label) const {
     // Read before the barriers, since another thread may then write the gradient over it.
     float chosen = end > 0 ? *reinterpret_cast<const T*>(logits.start + label * logits.column_stride) : T(0);
+    if (arguments.softcap != 0) chosen = capped<T>(chosen, arguments.softcap);
+    const float pivot = chosen < lowest_float ? 0 : chosen;  // takes out an offset that all the logits share
     float own_maximum = lowest_float;
-    float sums[3] = {};  // of exp(z - maximum), of w z and of w
+    float sums[3] = {};  // of exp(z - maximum), of w (z - pivot) and of w
 #pragma unroll 1
     for (u32 start = 0; start < end; start += tile_width()) {
       const Columns columns = columns_from(start, end);
@@ -98,7 +100,7 @@ struct Token {
       for (int i = 0; i < count; ++i) {
         const u32 column = columns.of(i / width) + i % width;
         const float weight = weight_of(arguments.labels, column);
-        if (column < end) sums[1] = fmaf(weight, z[i], sums[1]), sums[2] += weight;
+        if (column < end) sums[1] = fmaf(weight, z[i] - pivot, sums[1]), sums[2] += weight;
       }
     }
     float maximum[1] = {own_maximum};
@@ -107,13 +109,13 @@ struct Token {
     reduce_row(sums, Sum(), 0, 1);
     if (end == 0) return {};
 
-    if (arguments.softcap != 0) chosen = capped<T>(chosen, arguments.softcap);
     const float log_sum = logf(sums[0]);
     const float whole = maximum[0] + log_sum;
     const float own_share = (1 - arguments.smoothing) * weight_of(arguments.labels, label);
     const float even_share = arguments.smoothing / end;
     return {maximum[0], log_sum, own_share + even_share * sums[2] + 2 * arguments.z_loss * whole,
-            own_share * (maximum[0] - chosen + log_sum) + even_share * fmaf(sums[2], whole, -sums[1]) +
+            own_share * (maximum[0] - chosen + log_sum) +
+                even_share * fmaf(sums[2], maximum[0] - pivot + log_sum, -sums[1]) +
                 arguments.z_loss * whole * whole};
   }
 

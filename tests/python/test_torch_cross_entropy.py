@@ -164,6 +164,15 @@ def test_minus_infinity_and_large_logits_are_right(device):
         )
 
 
+def test_label_smoothing_is_accurate_when_all_logits_share_a_large_offset(device):
+    torch.manual_seed(0)
+    logits, labels = torch.randn(16, 500, device=device) + 1e4, torch.arange(16, device=device)
+    options = {"reduction": "none", "label_smoothing": 0.5}
+    assert_as_accurate(
+        lambda x: cross_entropy(x, labels, **options), lambda x: reference(x, labels, **options), [logits]
+    )
+
+
 def test_a_confident_tokens_gradient_is_formed_in_float(device):
     logits = torch.tensor([[8.0, 0.0]], device=device, dtype=torch.bfloat16, requires_grad=True)
     cross_entropy(logits, torch.tensor([0], device=device)).backward()

@@ -4,7 +4,6 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <oncejit/ops/rope.hpp>
 
@@ -12,7 +11,6 @@
 #include "jit/devices/cuda_driver.hpp"
 #include "support/sandbox.hpp"
 
-using Catch::Matchers::ContainsSubstring;
 using namespace oncejit;
 
 #define CALL_CUDA(name, ...)                                                                           \

@@ -1,4 +1,5 @@
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -149,3 +150,32 @@ def test_real_weights_give_the_same_logits_and_text(cpu):
     patched_text, patched_logits = run()
     assert patched_text == text
     torch.testing.assert_close(patched_logits, logits, rtol=1e-4, atol=5e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_only_positions_from_the_caller_are_searched_for_packed_sequences(device, family):
+    reference, model = with_patched_copy(build(device, family, use_cache=False))
+    tokens = torch.randint(3, 90, (1, 6), device=device)
+    with mock.patch("transformers.masking_utils.find_packed_sequence_indices", side_effect=AssertionError):
+        whole = model(tokens).logits
+    positions = torch.tensor([[0, 1, 2, 0, 1, 2]], device=device)
+    expected = reference(tokens, position_ids=positions).logits
+    assert not torch.allclose(whole, expected, atol=1e-2)
+    torch.testing.assert_close(model(tokens, position_ids=positions).logits, expected, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(
+        model.model(tokens, None, positions)[0],
+        reference.model(tokens, None, positions)[0],
+        rtol=1e-3,
+        atol=1e-3,
+    )
+
+
+def test_a_training_step_never_waits_for_the_gpu(cuda):
+    _, model = with_patched_copy(build(cuda, use_cache=False))
+    tokens = torch.randint(90, (2, 9), device=cuda)
+    model(tokens, labels=tokens).loss.backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        model(tokens, labels=tokens).loss.backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

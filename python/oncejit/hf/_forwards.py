@@ -1,13 +1,13 @@
 """The forwards inside a decoder layer. Each runs many times a step, so its maker decides all that it can."""
 
 from functools import partial
-from types import CellType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from oncejit.hf._classes import Forward, is_bare, names_used, subclass
+from oncejit.hf._globals import with_globals
 from oncejit.torch import add_rms_norm, geglu, rms_norm, rope, swiglu
 from oncejit.torch._rms_norm import Rounding
 
@@ -57,25 +57,9 @@ def _eps_name(rounding: Rounding) -> str:
     return "eps" if rounding == "gemma" else "variance_epsilon"
 
 
-def _with_our_rope(function: Any) -> Forward:
-    """A copy of the function with private globals, inside copies of its decorators."""
-    scope, cells = function.__globals__, function.__closure__
-    if inner := getattr(function, "__wrapped__", None):
-        cells = tuple(
-            CellType(_with_our_rope(inner)) if cell.cell_contents is inner else cell for cell in cells
-        )
-    else:
-        scope = scope | {"apply_rotary_pos_emb": rope}
-        del scope["__name__"]  # or torch.compile would look the globals up in the module of that name
-    # It also keeps what it compiles with the code object, so that is a copy too.
-    copy = FunctionType(function.__code__.replace(), scope, "forward", function.__defaults__, cells)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
 def attention(original: Any) -> Forward:
     """transformers' own code, in which only the rotation is ours."""
-    return _with_our_rope(original.forward)
+    return with_globals(original.forward, {"apply_rotary_pos_emb": rope})
 
 
 def norm(original: Any, rounding: Rounding) -> Forward:

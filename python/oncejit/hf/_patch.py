@@ -13,7 +13,16 @@ from oncejit.hf._families import FAMILIES, Family
 from oncejit.hf._report import Report
 from oncejit.hf._warm import Need, Warmer
 
-OPERATIONS = ("rope", "rms_norm", "add_rms_norm", "swiglu", "geglu", "cross_entropy", "linear_cross_entropy")
+OPERATIONS = (
+    "rope",
+    "rms_norm",
+    "add_rms_norm",
+    "swiglu",
+    "geglu",
+    "cross_entropy",
+    "linear_cross_entropy",
+    "causal_mask",
+)
 
 # A part's class, its place in the stack, the operations that it can run, and what decides on it.
 _PARTS = (
@@ -36,6 +45,8 @@ def _is_part(module: Module, name: str, family: Family, suffix: str, place: str)
 def _parts(
     stack: Module, family: Family, operations: Collection[str], layers: Collection[int] | None
 ) -> Iterator[Candidate]:
+    if "causal_mask" in operations:
+        yield stack, partial(_plan.for_stack, stack, family)
     for name, module in stack.named_modules():
         layer = re.match(r"layers\.(\d+)", name)
         if layer and layers is not None and int(layer[1]) not in layers:
@@ -128,7 +139,7 @@ def patch(
             if plan.operation in (*operations, "cross_entropy"):  # which a fused loss falls back on
                 move(module, subclass(original_of(class_of(module)), plan.make, *plan.options))
                 report.patched[names[module]] = plan.operation
-                needs.append(plan.need)
+                needs += [plan.need] if plan.need else []
         if needs:
             _warm(stack, needs)
     return report

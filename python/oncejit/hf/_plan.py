@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from oncejit.hf import _forwards, _head
+from oncejit.hf import _forwards, _head, _masks
 from oncejit.hf._classes import Maker, class_of, has_own_forward, names_used, original_of
 from oncejit.hf._families import Family
 from oncejit.hf._forwards import full_name
@@ -22,7 +22,7 @@ class Plan:
     operation: str
     make: Maker
     options: tuple[Any, ...]
-    need: Need
+    need: Need | None = None  # the kernel that it launches
 
 
 def _require_from(function: Any, family: Family, what: str) -> None:
@@ -86,6 +86,11 @@ def for_layer(module: Any, family: Family, name: str) -> Plan:
     except Unexpected as cause:
         raise Unexpected(f"the norm before its MLP cannot be fused: {cause}") from None
     return Plan("add_rms_norm", _forwards.layer, (original_of(class_of(norm)), family.rounding), need)
+
+
+def for_stack(module: Any, family: Family) -> Plan:
+    _require_known(not names_used(_original(module, family, family.stack)).isdisjoint(_masks.MASK_MAKERS))
+    return Plan("causal_mask", _masks.stack, ())
 
 
 def for_head(module: Any, family: Family, fused: bool) -> Plan:

@@ -32,8 +32,11 @@ ONCEJIT_DEVICE Share share_of(float x) {
     const float square = fminf(x * x, 1e4F);
     const float argument = activation == silu ? x : x * fmaf(0.07135481627F, square, 1.5957691216F);
     const float steepness = activation == silu ? 1 : fmaf(0.21406444882F, square, 1.5957691216F);
-    const float logistic = inverse_for<T>(1 + exp_for<T>(-argument));
-    return {logistic, logistic * (1 - logistic) * steepness};
+    // The logistic function and 1 minus it, without the subtraction that would lose the smaller.
+    const float ratio = exp_for<T>(-fabsf(argument));
+    const float larger = inverse_for<T>(1 + ratio);
+    const float smaller = ratio * larger;
+    return {argument < 0 ? smaller : larger, larger * smaller * steepness};
   }
 }
 

@@ -142,6 +142,7 @@ def measure(case: Case, names: list[str]) -> None:
     ):
         raise RuntimeError(f"{case.title}: a wrong result")
     del found, expected
+    duration = 100 if case.both_bytes else 1000  # matrix products slow down until the power draw settles
     if case.both_bytes:
         show(
             f"{case.title}, floor",
@@ -154,14 +155,14 @@ def measure(case: Case, names: list[str]) -> None:
         x, weight = (each.detach() for each in given)
         show(
             f"{case.title}, floor",
-            {"both": stream_time(lambda: ((logits := x @ weight.T) @ weight, logits.T @ x))},
+            {"both": stream_time(lambda: ((logits := x @ weight.T) @ weight, logits.T @ x), duration)},
         )
 
     for name, function in case.functions.items():
         if name.split()[0] not in names:
             continue
         whole = partial(both_ways, function, *made())
-        figures = {"both": stream_time(whole), "MiB": extra_memory(whole)}
+        figures = {"both": stream_time(whole, duration), "MiB": extra_memory(whole)}
         # Liger's losses read a count back from the device, which a graph cannot hold.
         if case.both_bytes and not (name == "Liger" and "entropy" in case.title):
             sets = [made() for _ in range(set_count(case.forward_bytes))]

@@ -58,7 +58,7 @@ def draw_sizes(results: dict[str, Any], file: Path) -> None:
             )
         axes.set(
             title=title,
-            xlabel="sequence length, at hidden size 8192",
+            xlabel="sequence length",
             yscale="linear" if "MiB" in key else "log",
         )
         axes.set_xscale("log", base=2)

@@ -21,9 +21,9 @@ def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     return torch.randn(*shape, device="cuda", dtype=dtype)
 
 
-def stream_time(work: Work) -> float:
+def stream_time(work: Work, milliseconds: int = 100) -> float:
     """Between events around one call, after the L2 cache is flushed. A slow host shows in it."""
-    return 1e3 * do_bench(work, warmup=10, rep=100, return_mode="median")
+    return 1e3 * do_bench(work, warmup=milliseconds // 2, rep=milliseconds, return_mode="median")
 
 
 def kernel_time(calls: Sequence[Work]) -> float:
@@ -35,6 +35,11 @@ def kernel_time(calls: Sequence[Work]) -> float:
         calls[0]()
     with torch.cuda.graph(graph, stream=side):
         kept = [call() for call in calls]  # or every call would write to the same memory
+    # A capture begins by freeing memory, and the driver then spends bandwidth on clearing it.
+    settled = time.perf_counter() + 0.2
+    while time.perf_counter() < settled:
+        graph.replay()
+        torch.cuda.synchronize()
     times = []
     for _ in range(11):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -87,6 +87,7 @@ BUSY = """
         """
     def interrupt(event):
         signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     try:
         scale(oncejit.Engine(cache_dir="", on_event=interrupt)).compile("sm_90")
         time.sleep(5)

@@ -35,6 +35,16 @@ def test_the_error_is_at_most_twice_pytorchs(device, form, dtype, shape, layouts
     assert_as_accurate(ours, lambda gate, up: activation(gate) * up, tensors, layouts[2])
 
 
+def test_the_slope_stays_accurate_where_the_activation_levels_off(device):
+    gate = torch.linspace(3, 6, 64, device=device)
+    ours, activation = FORMS["tanh"]
+    found = results(ours, [gate, torch.ones_like(gate)])[1]
+    exact = results(lambda gate, up: activation(gate) * up, [gate.double(), torch.ones_like(gate).double()])[
+        1
+    ]
+    torch.testing.assert_close(found.double(), exact, rtol=3e-7, atol=0)
+
+
 def test_packed_interleaved_empty_and_long_inputs_need_one_kernel(device):
     torch.manual_seed(0)
     with count_compiles() as seen:

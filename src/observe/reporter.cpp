@@ -57,7 +57,14 @@ void Reporter::detach() {
   callbacks_.reset();
 }
 
-ProfilerRange::ProfilerRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+ProfilerRange::ProfilerRange(const std::string& name) {
+  {
+    const base::NoFork no_fork;
+    [[maybe_unused]] static const bool ready =
+        (nvtxInitialize(nullptr), true);  // its own start is no atomic one
+  }
+  nvtxRangePushA(name.c_str());
+}
 ProfilerRange::~ProfilerRange() { nvtxRangePop(); }
 
 }  // namespace oncejit::observe

@@ -220,6 +220,18 @@ def test_what_another_library_replaced_in_transformers_is_left(device, monkeypat
     assert all(f"replaced by one from {__name__}" in reason for reason in left.values())
 
 
+@pytest.mark.parametrize("name", ["create_causal_mask", "eager_attention_forward"])
+def test_a_mask_or_attention_replaced_after_patching_is_used(device, monkeypatch, name):
+    usual = getattr(modeling_llama, name)
+    own = {
+        "create_causal_mask": lambda **given: usual(**given) - given["position_ids"],
+        "eager_attention_forward": lambda *args, **kwargs: (2 * usual(*args, **kwargs)[0], None),
+    }
+    reference, model = pair(device, attn_implementation="eager")
+    monkeypatch.setattr(modeling_llama, name, own[name])
+    assert_same_step(reference, model, batch_of(device))
+
+
 def test_a_forward_that_a_new_release_changed_is_left(device, monkeypatch):
     changed = eval("lambda self, x: self.down_proj(self.up_proj(x)) * self.multiplier", vars(modeling_llama))
     monkeypatch.setattr(modeling_llama.LlamaMLP, "forward", changed)

@@ -1,5 +1,6 @@
 """The forwards inside a decoder layer. Each runs many times a step, so its maker decides all that it can."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -59,7 +60,12 @@ def _eps_name(rounding: Rounding) -> str:
 
 def attention(original: Any) -> Forward:
     """transformers' own code, in which only the rotation is ours."""
-    return with_globals(original.forward, {"apply_rotary_pos_emb": rope})
+    package = sys.modules[original.__module__]
+
+    def eager(*args: Any, **kwargs: Any) -> Any:  # people replace it, and the copied globals would miss that
+        return package.eager_attention_forward(*args, **kwargs)
+
+    return with_globals(original.forward, {"apply_rotary_pos_emb": rope, "eager_attention_forward": eager})
 
 
 def norm(original: Any, rounding: Rounding) -> Forward:

@@ -16,16 +16,18 @@ from oncejit.hf._globals import with_globals
 MASK_MAKERS = ("create_causal_mask", "create_sliding_window_causal_mask")
 
 
-def _without_positions(make_mask: Forward, **arguments: Any) -> Any:
-    return make_mask(**arguments | {"position_ids": None})
+def _without_positions(package: dict[str, Any], name: str, /, **arguments: Any) -> Any:
+    """Somebody's own mask may take the place of transformers' at any time, and have a use for the positions."""
+    make_mask = package[name]
+    if getattr(make_mask, "__module__", None) == "transformers.masking_utils":
+        arguments["position_ids"] = None
+    return make_mask(**arguments)
 
 
 def stack(original: Any) -> Forward:
     usual = original.forward
     known = inspect.unwrap(usual).__globals__
-    unpacked = with_globals(
-        usual, {name: partial(_without_positions, known[name]) for name in MASK_MAKERS if name in known}
-    )
+    unpacked = with_globals(usual, {name: partial(_without_positions, known, name) for name in MASK_MAKERS})
     place = list(inspect.signature(usual).parameters).index("position_ids")
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from hf_models import (
     counting_reads,
     loss_from_logits,
     pair,
+    step,
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -57,6 +58,15 @@ def test_the_losss_keywords_are_followed(device, case):
     assert_same_step(reference, model, batch)
     with torch.no_grad():
         assert_close(model(**batch).loss, reference(**batch).loss)
+
+
+def test_a_batch_with_no_label_to_learn_has_zero_gradients(device):
+    batch = batch_of(device) | {"num_items_in_batch": torch.tensor(0)}  # as the Trainer counts it
+    batch["labels"].fill_(-100)
+    for model in pair(device):
+        loss, _, gradients = step(model, batch)
+        assert loss.isnan()
+        assert {each.count_nonzero().item() for each in gradients} == {0}
 
 
 def test_a_loss_function_set_later_is_used(device):
@@ -139,6 +149,7 @@ READERS = {
     "numpy": lambda logits: torch.tensor(logits.numpy(force=True)),
     "pickle": lambda logits: pickle.loads(pickle.dumps(logits)),
     "copy": lambda logits: copy.deepcopy(logits.detach()),
+    "copy_without_gradients": lambda logits: copy.deepcopy(torch.no_grad()(logits.clone)()),
     "data": lambda logits: logits.data,
     "storage": lambda logits: logits.new_empty(0).set_(logits.untyped_storage()).view(logits.shape),
     "cat": lambda logits: torch.cat([logits]),

@@ -75,6 +75,9 @@ class DeferredLogits(Tensor):
     tolist = _on_values("tolist")
     untyped_storage = _on_values("untyped_storage")
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.detach().requires_grad_(self.requires_grad).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 

@@ -43,6 +43,9 @@ std::string join(const Range& parts, std::string_view separator) {
 /// The pieces between separators, without the empty ones.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
+/// The lines without their `\n`, empty ones too. A last `\n` starts no line.
+std::vector<std::string_view> lines(std::string_view text);
+
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 

@@ -22,11 +22,7 @@ struct Part {
 
 Lines lines_of(std::string_view text) {
   Lines lines;
-  while (!text.empty()) {
-    const auto line = text.substr(0, text.find('\n'));
-    lines.emplace_back(base::trim(line));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-  }
+  for (const auto line : base::lines(text)) lines.emplace_back(base::trim(line));
   return lines;
 }
 

@@ -9,6 +9,7 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/hiprtc_api.hpp"
 #include "jit/compilers/hiprtc_files.hpp"
+#include "jit/compilers/search.hpp"
 #include "jit/exit_gate.hpp"
 
 namespace oncejit::jit {
@@ -174,14 +175,10 @@ std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
   identity.add("hiprtc").add(files.content).add(environment);
   for (const char* flag : hiprtc_fixed_flags) identity.add(flag);
 
-  // hiprtcVersion does not tell releases apart. The file's name does: libhiprtc.so.6.3.42134.
-  const std::string name = files.hiprtc.filename();
-  const auto suffix = name.find(".so.");
-  const std::string version = suffix == std::string::npos ? "" : name.substr(suffix + 4) + " ";
-  Toolchain toolchain{.description = base::format("HIPRTC {}(build {}){}", version,
-                                                  files.content.hex().substr(0, 8), environment),
-                      .identity = identity.finish(),
-                      .file = files.hiprtc};
+  Toolchain toolchain{
+      .description = describe_library("HIPRTC", files.hiprtc, files.content.hex()) + environment,
+      .identity = identity.finish(),
+      .file = files.hiprtc};
   const auto headers = files.hiprtc.parent_path().parent_path() / "include";
   if (std::error_code missing; std::filesystem::exists(headers / "hip/hip_fp16.h", missing)) {
     toolchain.include_dirs.push_back(headers);

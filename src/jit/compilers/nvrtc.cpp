@@ -254,15 +254,10 @@ std::unique_ptr<Compiler> find_nvrtc(const fs::path& file) {
   cache::Hasher identity;
   identity.add("nvrtc").add(*build).add(nvrtc_default_standard);
   for (const auto flag : nvrtc_fixed_flags) identity.add(flag);
-  const std::string name = library.filename();
-  const auto version = name.find(".so.");
-  return std::make_unique<Nvrtc>(Toolchain{
-      .description = base::format("NVRTC {}(build {})",
-                                  version == std::string::npos ? "" : name.substr(version + 4) + " ",
-                                  build->substr(0, 8)),
-      .identity = identity.finish(),
-      .file = library,
-      .include_dirs = cuda_include_dirs(library)});
+  return std::make_unique<Nvrtc>(Toolchain{.description = describe_library("NVRTC", library, *build),
+                                           .identity = identity.finish(),
+                                           .file = library,
+                                           .include_dirs = cuda_include_dirs(library)});
 }
 
 }  // namespace oncejit::jit

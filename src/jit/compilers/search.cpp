@@ -30,4 +30,12 @@ std::optional<std::filesystem::path> find_library(const LibrarySearch& search) {
   return std::nullopt;
 }
 
+std::string describe_library(std::string_view product, const std::filesystem::path& file,
+                             std::string_view build) {
+  const std::string name = file.filename();
+  const auto suffix = name.find(".so.");
+  const std::string version = suffix == std::string::npos ? "" : name.substr(suffix + 4) + " ";
+  return base::format("{} {}(build {})", product, version, build.substr(0, 8));
+}
+
 }  // namespace oncejit::jit

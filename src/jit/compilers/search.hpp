@@ -17,4 +17,9 @@ struct LibrarySearch {
 /// `LD_LIBRARY_PATH`, under the prefixes, and in the system's folders. The result is no symbolic link.
 std::optional<std::filesystem::path> find_library(const LibrarySearch& search);
 
+/// `NVRTC 13.0.88 (build 1a2b3c4d)`. The libraries' version calls do not tell releases apart, but their
+/// files' names do, as in libhiprtc.so.6.3.42134.
+std::string describe_library(std::string_view product, const std::filesystem::path& file,
+                             std::string_view build);
+
 }  // namespace oncejit::jit

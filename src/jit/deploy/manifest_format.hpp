@@ -1,9 +1,9 @@
 // The manifest's file:
 //
-//   manifest       = { "oncejit_manifest": 1, "targets"?: [string], "templates"?: [template] }
-//   template       = { origin, "include_dirs"?: [path], "options"?: [string], "specializations"?: [settings]
-//   } origin         = "builtin": string  |  "file": path  |  "name": string, "source": [line] settings = {
-//   parameter: value | [value], ... }
+//   manifest = { "oncejit_manifest": 1, "targets"?: [string], "templates"?: [template] }
+//   template = { origin, "include_dirs"?: [path], "options"?: [string], "specializations"?: [settings] }
+//   origin   = "builtin": string  |  "file": path  |  "name": string, "source": [line]
+//   settings = { parameter: value | [value], ... }
 //
 // One string may stand for a list of strings. Later releases read every earlier version.
 #pragma once

@@ -71,11 +71,7 @@ std::string origin_text(const Manifest::Entry& entry, const fs::path& folder) {
     fields.push_back("\"file\": " + json_string(portable_file(entry.file, folder).native()));
   } else {
     std::vector<std::string> lines;
-    for (std::string_view rest = entry.source; !rest.empty();) {
-      const auto line = rest.substr(0, rest.find('\n'));
-      lines.push_back(json_string(line));
-      rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    }
+    for (const auto line : base::lines(entry.source)) lines.push_back(json_string(line));
     fields.push_back("\"name\": " + json_string(entry.name));
     fields.push_back("\"source\": " + list_of_lines(lines, 6));
   }

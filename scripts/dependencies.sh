@@ -108,7 +108,7 @@ done
 
 need_build_tools() {
   need_packages c++=g++ cmake=cmake ninja=ninja-build libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev \
-    libsodium-dev libboost-context-dev
+    libsodium-dev libboost-context-dev libdlpack-dev
   need_cuda
   settings+=("ONCEJIT_ROCM_PREFIX=$rocm_prefix" "CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)")
 }
@@ -117,6 +117,7 @@ need_build_tools() {
 need_catch2() {
   local offered
   settings+=(ONCEJIT_BUILD_TESTS=ON)
+  need_packages libcpp-httplib-dev
   if [[ ! -e $deps/catch2-3.8.0/.complete ]] && have apt-cache; then
     compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null || apt_update || true
     offered=$(apt-cache show --no-all-versions libcatch2-dev 2>/dev/null | sed -n 's/^Version: //p') || true

@@ -47,13 +47,16 @@ endif()
 add_library(nvtx_tool MODULE observe/nvtx_tool.cpp)
 target_include_directories(nvtx_tool SYSTEM PRIVATE $<TARGET_PROPERTY:oncejit_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(oncejit_tests nvtx_tool)
-add_subdirectory(manual)
+
+# A sanitized library needs its sanitizer in every program that loads it, so it is no package.
+file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part IN LISTS parts)
+  cmake_path(GET part PARENT_PATH folder)
+  if(NOT (ONCEJIT_SANITIZE AND folder MATCHES "/packaging$"))
+    add_subdirectory(${folder})
+  endif()
+endforeach()
 
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(oncejit_tests DISCOVERY_MODE PRE_TEST PROPERTIES SKIP_RETURN_CODE 4)
-
-# A sanitized library needs its sanitizer in every program that loads it, so it is no package.
-if(NOT ONCEJIT_SANITIZE)
-  add_subdirectory(packaging)
-endif()

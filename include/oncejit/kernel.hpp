@@ -117,6 +117,9 @@ class ONCEJIT_API Template {
   /// a tunable one only its default. A name given several times takes each value given.
   [[nodiscard]] std::vector<Kernel> specializations(const Settings& fixed = {}) const;
 
+  /// The device that a launch with these would run on, to size a grid or a workspace by.
+  [[nodiscard]] const DeviceInfo& device(Device device = {}, Stream stream = nullptr) const;
+
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] const std::vector<Parameter>& parameters() const;
   [[nodiscard]] const std::vector<std::string>& entry_points() const;

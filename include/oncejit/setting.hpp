@@ -20,8 +20,8 @@ constexpr std::uint64_t name_id(std::string_view text) {
 }
 
 inline constexpr auto dtype_ids = [] {
-  std::array<std::uint64_t, dtype_names.size()> ids{};
-  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = name_id(dtype_names[i]);
+  std::array<std::uint64_t, dtypes.size()> ids{};
+  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = name_id(dtypes[i].name);
   return ids;
 }();
 }  // namespace detail

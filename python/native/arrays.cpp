@@ -1,7 +1,5 @@
 #include "arrays.hpp"
 
-#include <bit>
-
 #include "producers.hpp"
 
 namespace oncejit::python {
@@ -24,14 +22,7 @@ constexpr std::uintptr_t lowest_address = 65536;
 }
 
 DType element_type(nb::handle array, DLDataType type) {
-  if (type.lanes == 1 && type.bits >= 8 && type.bits <= 64 && std::has_single_bit(type.bits)) {
-    const int width = std::countr_zero(type.bits) - 3;
-    if (type.code == kDLBfloat && type.bits == 16) return bf16;
-    if (type.code == kDLFloat && width > 0) return std::array{f16, f32, f64}[width - 1];
-    if (type.code == kDLInt) return std::array{i8, i16, i32, i64}[width];
-    if (type.code == kDLUInt) return std::array{u8, u16, u32, u64}[width];
-    if (type.code == kDLBool && type.bits == 8) return DType::boolean;
-  }
+  if (const auto dtype = dtype_from_dlpack(type.code, type.bits, type.lanes)) return *dtype;
   refuse_array(array, std::string("has the dtype ") +
                           nb::str(nb::getattr(array, "dtype", nb::none())).c_str() +
                           ", which oncejit lacks; convert it, or view it as a real or integer type");

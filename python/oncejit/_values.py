@@ -8,6 +8,9 @@ from oncejit._errors import InvalidArgumentError
 _SHORT_NAMES = {
     "bool": "bool",
     "bfloat16": "bf16",
+    "float8_e4m3fn": "f8_e4m3",
+    "float8_e4m3fnuz": "f8_e4m3fnuz",
+    "float8_e5m2": "f8_e5m2",
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},

@@ -27,7 +27,7 @@ struct Stored<Reason> {
 
 template <>
 struct Stored<DType> {
-  static constexpr std::size_t count = detail::dtype_names.size();
+  static constexpr std::size_t count = detail::dtypes.size();
 };
 
 template <>

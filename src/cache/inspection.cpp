@@ -3,10 +3,10 @@
 #include <atomic>
 #include <future>
 #include <map>
-#include <thread>
 
 #include <oncejit/cache.hpp>
 
+#include "base/background.hpp"
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
 #include "cache/layout.hpp"
@@ -46,7 +46,7 @@ std::vector<CacheEntry> list_shelf(const cache::Folder& root, cache::Shelf shelf
     }
   };
   std::vector<std::future<void>> others;
-  const auto threads = std::min<std::size_t>(std::thread::hardware_concurrency(), prefixes.size() / 32);
+  const auto threads = std::min<std::size_t>(base::usable_cores(), prefixes.size() / 32);
   while (others.size() + 1 < threads) others.push_back(std::async(work));
   work();
   for (auto& other : others) other.get();

@@ -4,7 +4,7 @@
 
 #include <oncejit/argument.hpp>
 #include <oncejit/dtype.hpp>
-#include <oncejit/float_bits.hpp>
+#include <oncejit/float8_bits.hpp>
 
 #include "base/text.hpp"
 
@@ -31,6 +31,16 @@ T get(const void* element) {
   return value;
 }
 
+template <class Bits>
+void put_float8(void* element, double value) {
+  put(element, static_cast<std::uint8_t>(Bits::from_f32(odd_float_bits(value))));
+}
+
+template <class Bits>
+float get_float8(const void* element) {
+  return std::bit_cast<float>(Bits::to_f32(get<std::uint8_t>(element)));
+}
+
 [[noreturn]] void refuse(DType type) {
   base::fail(Errc::invalid_argument, "{} is not a floating-point type", name_of(type));
 }
@@ -43,6 +53,9 @@ void write_float(DType type, double value, void* element) {
     case bf16: put(element, portable::bf16_from_f32(odd_float_bits(value))); break;
     case f32: put(element, static_cast<float>(value)); break;
     case f64: put(element, value); break;
+    case f8_e4m3: put_float8<portable::E4m3Bits>(element, value); break;
+    case f8_e4m3fnuz: put_float8<portable::E4m3FnuzBits>(element, value); break;
+    case f8_e5m2: put_float8<portable::E5m2Bits>(element, value); break;
     default: refuse(type);
   }
 }
@@ -53,6 +66,9 @@ double read_float(DType type, const void* element) {
     case bf16: return std::bit_cast<float>(std::uint32_t{get<std::uint16_t>(element)} << 16U);
     case f32: return get<float>(element);
     case f64: return get<double>(element);
+    case f8_e4m3: return get_float8<portable::E4m3Bits>(element);
+    case f8_e4m3fnuz: return get_float8<portable::E4m3FnuzBits>(element);
+    case f8_e5m2: return get_float8<portable::E5m2Bits>(element);
     default: refuse(type);
   }
 }

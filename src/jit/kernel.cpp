@@ -92,7 +92,7 @@ Fetched Kernel::compile(const Target& target) const {
 }
 
 const DeviceInfo& Kernel::device(Device device, Stream stream) const {
-  return specialization_->owner().engine().context(device, stream).info();
+  return Template(specialization_->owner()).device(device, stream);
 }
 
 Kernel Kernel::entry(Name name) const {

@@ -1,6 +1,7 @@
 #include "jit/recipe.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
@@ -23,10 +24,14 @@ TemplateOptions checked(TemplateOptions options) {
 bool is_prelude_type(const std::string& value) { return dtype_named(value) && value != "bool"; }
 
 std::vector<std::string> implied_headers(const Declarations& declarations) {
+  std::vector<std::string> headers;
   for (const auto& parameter : declarations.parameters) {
-    if (std::ranges::any_of(parameter.values, is_prelude_type)) return {"oncejit/types.cuh"};
+    for (const auto& value : parameter.values | std::views::filter(is_prelude_type)) {
+      if (value.starts_with("f8_")) return {"oncejit/float8.cuh"};
+      headers = {"oncejit/types.cuh"};
+    }
   }
-  return {};
+  return headers;
 }
 
 std::string template_argument(const std::string& value) {

@@ -17,11 +17,10 @@ std::string record_name(std::size_t kernel) { return base::format("oncejit_signa
 
 ValueType decode_parameter(std::uint64_t code) {
   const auto dtype = static_cast<std::uint8_t>(code);
-  return {
-      .pointer = (code & 256U) != 0,
-      .read_only = (code & 512U) != 0,
-      .dtype = dtype < detail::dtype_names.size() ? std::optional(static_cast<DType>(dtype)) : std::nullopt,
-      .size = static_cast<std::uint32_t>(code >> 32U)};
+  return {.pointer = (code & 256U) != 0,
+          .read_only = (code & 512U) != 0,
+          .dtype = dtype < detail::dtypes.size() ? std::optional(static_cast<DType>(dtype)) : std::nullopt,
+          .size = static_cast<std::uint32_t>(code >> 32U)};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "jit/census.hpp"
-#include "jit/loaded_template.hpp"
+#include "jit/engine_state.hpp"
 
 namespace oncejit {
 
@@ -25,6 +25,10 @@ std::vector<Kernel> Template::specializations(const Settings& fixed) const {
   std::vector<Kernel> kernels;
   for (auto* specialization : loaded_->specializations(fixed)) kernels.emplace_back(*specialization);
   return kernels;
+}
+
+const DeviceInfo& Template::device(Device device, Stream stream) const {
+  return loaded_->engine().context(device, stream).info();
 }
 
 const std::string& Template::name() const { return loaded_->recipe().name(); }

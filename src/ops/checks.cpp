@@ -26,7 +26,7 @@ bool same_view(const Tensor& left, const Tensor& right) {
 struct Extent {
   explicit Extent(const Tensor& tensor) : begin(address_of(tensor)), end(begin + element_bytes(tensor)) {
     for (int i = 0; i < tensor.rank; ++i) {
-      const std::int64_t reach = (tensor.shape[i] - 1) * tensor.strides[i] * element_bytes(tensor);
+      const std::int64_t reach = (tensor.shape[i] - 1) * tensor.byte_stride(i);
       (reach < 0 ? begin : end) += reach;
     }
   }
@@ -71,7 +71,7 @@ std::string describe_device(const Device& device) {
 }  // namespace
 
 void Checks::floating(Named input) const {
-  if (!input.tensor || !is_float(input.tensor.dtype) || input.tensor.dtype == f64) {
+  if (!input.tensor || input.tensor.dtype > f32) {
     refuse("{} is {}, but must be f16, bf16 or f32", input.name, to_string(input.tensor));
   }
 }
@@ -140,7 +140,7 @@ bool allows_vectors(const Tensor& tensor, std::int64_t count) {
   if (tensor.rank <= 0) return !tensor;
   std::int64_t offsets = address_of(tensor);
   for (int i = 0; i + 1 < tensor.rank; ++i) {
-    if (tensor.shape[i] > 1) offsets |= tensor.strides[i] * element_bytes(tensor);
+    if (tensor.shape[i] > 1) offsets |= tensor.byte_stride(i);
   }
   const std::int64_t alignment = std::min<std::int64_t>(count * element_bytes(tensor), 16);
   return tensor.strides[tensor.rank - 1] == 1 && (offsets & (alignment - 1)) == 0;

@@ -99,8 +99,7 @@ void RmsNorm::forward(const RmsNormArguments& arguments) const {
 
 std::int64_t RmsNorm::workspace_size(const Tensor& x, Stream stream) const {
   norm_checks.floating({"x", x});
-  return NormBackwardPlan(RowLayout(norm_checks, {&x}), x.dtype,
-                          kernel(x.dtype, x.dtype).device(x.device, stream))
+  return NormBackwardPlan(RowLayout(norm_checks, {&x}), x.dtype, template_.device(x.device, stream))
       .workspace_size();
 }
 
@@ -126,7 +125,7 @@ void RmsNorm::backward(const RmsNormGradients& arguments) const {
   const RowLayout layout(
       norm_checks, {&arguments.x, &arguments.out_gradient, &arguments.sum_gradient, &arguments.x_gradient});
   const DType dtype = arguments.x.dtype;
-  const NormBackwardPlan plan(layout, dtype, kernel(dtype, dtype).device(device, arguments.stream));
+  const NormBackwardPlan plan(layout, dtype, template_.device(device, arguments.stream));
   norm_checks.dense_floats(workspace, plan.workspace_size());
   auto* const parts = static_cast<float*>(arguments.workspace.data);
   portable::RmsNormBackward packed{.common = norm_common(arguments, layout, plan),

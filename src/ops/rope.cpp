@@ -97,8 +97,7 @@ bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std:
 /// Each of the four is a dimension's number, or negative where the tensor has no such dimension.
 portable::RopeRows rows_of(const Tensor& tensor, int batch, int row, int column, int head = -1) {
   const auto stride = [&](int dimension) {
-    if (dimension < 0 || tensor.shape[dimension] == 1) return std::int64_t{0};
-    return tensor.strides[dimension] * static_cast<std::int64_t>(size_of(tensor.dtype));
+    return dimension < 0 || tensor.shape[dimension] == 1 ? 0 : tensor.byte_stride(dimension);
   };
   return {static_cast<char*>(tensor.data), stride(batch), stride(row), stride(column), stride(head)};
 }

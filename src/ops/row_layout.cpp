@@ -9,7 +9,7 @@ namespace oncejit::ops {
 namespace {
 
 std::int64_t byte_stride(const Tensor& tensor, int dimension) {
-  return dimension < 0 ? 0 : tensor.strides[dimension] * static_cast<std::int64_t>(size_of(tensor.dtype));
+  return dimension < 0 ? 0 : tensor.byte_stride(dimension);
 }
 
 }  // namespace

@@ -59,8 +59,7 @@ Tensor Tensor::sliced(int dimension, std::int64_t start, std::int64_t count) con
                count, start, dimension);
   }
   Tensor view = *this;
-  view.data = static_cast<std::byte*>(data) +
-              (start * strides[dimension] * static_cast<std::int64_t>(size_of(dtype)));
+  view.data = static_cast<std::byte*>(data) + (start * byte_stride(dimension));
   view.shape[dimension] = count;
   return view;
 }

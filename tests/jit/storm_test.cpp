@@ -176,9 +176,10 @@ TEST_CASE("ordinary use is no storm", "[storm]") {
       engine.load_source(base::format("op{}", n), filling(base::format("out[0] = {}(out[1]);", word_for(n))));
   }
   SECTION("every dtype") {
-    for (const auto dtype : detail::dtype_names) {
+    for (const auto& dtype : detail::dtypes) {
       for (const char* flag : {"-DCAUSAL=0", "-DCAUSAL=1"})
-        engine.load_source("fill", filling(""), {.compiler_options = {base::format("-DT={}", dtype), flag}});
+        engine.load_source("fill", filling(""),
+                           {.compiler_options = {base::format("-DT={}", dtype.name), flag}});
     }
   }
   CHECK(sandbox.events(Event::Kind::storm).empty());

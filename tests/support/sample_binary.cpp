@@ -53,7 +53,7 @@ Binary random_binary(std::mt19937_64& random) {
     some(entry_point.resources, [&] { return std::pair{text(), random()}; });
     some(entry_point.parameters, [&] {
       ValueType type{flag(), flag(), std::nullopt, static_cast<std::uint32_t>(random())};
-      if (flag()) type.dtype = static_cast<DType>(random() % detail::dtype_names.size());
+      if (flag()) type.dtype = static_cast<DType>(random() % detail::dtypes.size());
       return type;
     });
     return entry_point;

@@ -25,6 +25,9 @@ struct ONCEJIT_API Tensor {
 
   explicit operator bool() const { return rank >= 0; }
   [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] std::int64_t byte_stride(int dimension) const {
+    return strides[dimension] * static_cast<std::int64_t>(size_of(dtype));
+  }
 
   /// The same memory with two dimensions swapped.
   [[nodiscard]] Tensor transposed(int first, int second) const;

@@ -42,6 +42,13 @@ ONCEJIT_DEVICE Quotient divide(u32 dividend, const Divisor& divisor) {
   return {whole, dividend - whole * divisor.value};
 }
 
+ONCEJIT_DEVICE float read_float(const void* place, portable::FloatType type) {
+  if (type == portable::FloatType::f32) return *static_cast<const float*>(place);
+  const u16 bits = *static_cast<const u16*>(place);
+  return type == portable::FloatType::f16 ? detail::IeeeFormat::widen(bits)
+                                          : detail::BrainFormat::widen(bits);
+}
+
 /// One instruction and a product. Results below 2^-126 come out as zero.
 ONCEJIT_DEVICE float quick_exp(float value) {
 #if defined(ONCEJIT_CUDA)

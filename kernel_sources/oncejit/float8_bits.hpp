@@ -26,16 +26,13 @@ struct Float8Bits {
     return ((bits >> 24U) & 0x80U) | (code < largest ? code : largest);
   }
 
-  static ONCEJIT_DEVICE u32 to_f32(u32 code) {
-    const u32 sign = (code & 0x80U) << 24U;
-    u32 magnitude = code & 0x7fU;
-    if (code == nan || magnitude == nan || magnitude > largest + 1) return 0x7fffffffU;
-    if (magnitude > largest) return sign | 0x7f800000U;
-    if (magnitude == 0) return sign;
-    u32 offset = least_exponent - 1;
-    for (; magnitude < 1U << mantissa_bits; magnitude <<= 1U) --offset;  // a subnormal becomes normal
-    return sign | ((magnitude << dropped_bits) + (offset << 23U));
+  /// The bits of an f16 that, times `f16_factor`, is the value.
+  static ONCEJIT_DEVICE u16 to_scaled_f16(u32 code) {
+    const u32 magnitude = code & 0x7fU;
+    if (code == nan || magnitude == nan) return 0x7fff;
+    return static_cast<u16>(((code & 0x80U) << 8U) | (magnitude << (10 - mantissa_bits)));
   }
+  static constexpr float f16_factor = 1U << (15 - bias);
 };
 
 using E4m3Bits = Float8Bits<3, 7, 0x7e, 0x7f>;

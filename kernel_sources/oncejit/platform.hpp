@@ -24,4 +24,7 @@ struct Divisor {
   u32 multiplier;
   u32 shift;
 };
+
+/// An element type that is known only at launch. The numbers are those of the host's DType.
+enum class FloatType : unsigned char { f16, bf16, f32 };
 }  // namespace oncejit::portable

@@ -4,9 +4,14 @@
 namespace oncejit {
 template <class>
 struct Float16;
+template <class>
+struct Float8;
 namespace detail {
 struct IeeeFormat;
 struct BrainFormat;
+struct E4m3Format;
+struct E4m3FnuzFormat;
+struct E5m2Format;
 }  // namespace detail
 }  // namespace oncejit
 
@@ -56,6 +61,9 @@ ONCEJIT_DTYPE(unsigned, 10);
 ONCEJIT_DTYPE(unsigned long, 11);
 ONCEJIT_DTYPE(unsigned long long, 11);
 ONCEJIT_DTYPE(bool, 12);
+ONCEJIT_DTYPE(oncejit::Float8<oncejit::detail::E4m3Format>, 13);
+ONCEJIT_DTYPE(oncejit::Float8<oncejit::detail::E4m3FnuzFormat>, 14);
+ONCEJIT_DTYPE(oncejit::Float8<oncejit::detail::E5m2Format>, 15);
 
 // Bits 0 to 7 hold the dtype and bits 32 to 63 the size. Void and incomplete types have neither.
 template <class OncejitType, class = decltype(sizeof(char))>

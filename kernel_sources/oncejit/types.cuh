@@ -22,6 +22,11 @@ using f64 = double;
 
 namespace detail {
 
+template <class, class>
+constexpr bool is_same = false;
+template <class T>
+constexpr bool is_same<T, T> = true;
+
 struct IeeeFormat {
   static ONCEJIT_DEVICE float widen(u16 bits) {
 #if defined(ONCEJIT_CUDA)

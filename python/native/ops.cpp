@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <oncejit/ops/cross_entropy.hpp>
+#include <oncejit/ops/decode_step.hpp>
 #include <oncejit/ops/gated.hpp>
 #include <oncejit/ops/rms_norm.hpp>
 #include <oncejit/ops/rope.hpp>
@@ -27,8 +28,8 @@ Enum chosen(std::string_view what, std::string_view name, const std::array<std::
   refuse(message);
 }
 
-ops::Rounding rounding_named(std::string_view name) {
-  return chosen<ops::Rounding>("rms_norm: rounding", name, {"llama", "fp32", "gemma"});
+ops::Rounding rounding_named(std::string_view name, std::string_view what = "rms_norm: rounding") {
+  return chosen<ops::Rounding>(what, name, {"llama", "fp32", "gemma"});
 }
 
 ops::Activation activation_named(std::string_view name) {
@@ -148,6 +149,62 @@ void linear_cross_entropy_backward(handle sums, handle statistics, handle loss_g
   default_operation<ops::LinearCrossEntropy>().backward(arguments);
 }
 
+std::int64_t paged_attention_workspace_size(handle q, handle k_cache, handle block_table,
+                                            handle query_offsets) {
+  const ops::Tensor keys = tensor_from(k_cache);
+  return ops::PagedAttention::workspace_size({.q = tensor_from(q),
+                                              .cache = {.k = keys, .v = keys},
+                                              .block_table = tensor_from(block_table),
+                                              .query_offsets = tensor_from(query_offsets)});
+}
+
+ops::PagedCache cache_from(handle k_cache, handle v_cache, handle k_scale, handle v_scale) {
+  return {tensor_from(k_cache), tensor_from(v_cache), tensor_from(k_scale), tensor_from(v_scale)};
+}
+
+void paged_attention(handle q, handle k_cache, handle v_cache, handle k_scale, handle v_scale,
+                     handle block_table, handle seq_lens, handle query_offsets, handle sinks,
+                     std::optional<float> scale, std::optional<std::int64_t> window,
+                     std::optional<float> softcap, handle workspace, handle out, handle log_sum_exp) {
+  ops::PagedAttentionArguments arguments{.q = tensor_from(q),
+                                         .cache = cache_from(k_cache, v_cache, k_scale, v_scale),
+                                         .block_table = tensor_from(block_table),
+                                         .seq_lens = tensor_from(seq_lens),
+                                         .query_offsets = tensor_from(query_offsets),
+                                         .sinks = tensor_from(sinks),
+                                         .out = tensor_from(out),
+                                         .log_sum_exp = tensor_from(log_sum_exp),
+                                         .workspace = tensor_from(workspace),
+                                         .scale = scale,
+                                         .window = window,
+                                         .softcap = softcap};
+  arguments.stream = current_stream(q, arguments.q.device);
+  default_operation<ops::PagedAttention>().forward(arguments);
+}
+
+void decode_step(handle q, handle k, handle v, handle cos, handle sin, handle positions, handle k_cache,
+                 handle v_cache, handle k_scale, handle v_scale, handle slots, handle q_weight,
+                 handle k_weight, float eps, std::string_view rounding, bool interleaved,
+                 std::optional<std::int64_t> rotary_dim, handle q_out) {
+  ops::DecodeStepArguments arguments{.q = tensor_from(q),
+                                     .k = tensor_from(k),
+                                     .v = tensor_from(v),
+                                     .q_weight = tensor_from(q_weight),
+                                     .k_weight = tensor_from(k_weight),
+                                     .cos = tensor_from(cos),
+                                     .sin = tensor_from(sin),
+                                     .positions = tensor_from(positions),
+                                     .slots = tensor_from(slots),
+                                     .cache = cache_from(k_cache, v_cache, k_scale, v_scale),
+                                     .q_out = tensor_from(q_out),
+                                     .eps = eps,
+                                     .rounding = rounding_named(rounding, "decode_step: rounding"),
+                                     .interleaved = interleaved,
+                                     .rotary_dim = rotary_dim};
+  arguments.stream = current_stream(q, arguments.q.device);
+  default_operation<ops::DecodeStep>().forward(arguments);
+}
+
 template <class Parameter>
 auto takes_none_if_it_can() {
   if constexpr (std::is_same_v<Parameter, handle> || requires(Parameter optional) { optional.has_value(); }) {
@@ -178,6 +235,9 @@ void bind_operations(nb::module_& module) {
   bind_operation(module, "chunk_tokens", ops::LinearCrossEntropy::chunk_tokens);
   bind_operation(module, "linear_cross_entropy", linear_cross_entropy);
   bind_operation(module, "linear_cross_entropy_backward", linear_cross_entropy_backward);
+  bind_operation(module, "paged_attention", paged_attention);
+  bind_operation(module, "paged_attention_workspace_size", paged_attention_workspace_size);
+  bind_operation(module, "decode_step", decode_step);
   module.attr("STATISTICS_PER_TOKEN") =
       ops::CrossEntropy::statistics_size(1) - ops::CrossEntropy::statistics_size(0);
   module.attr("STATISTICS_PER_CALL") = ops::CrossEntropy::statistics_size(0);

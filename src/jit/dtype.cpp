@@ -38,7 +38,8 @@ void put_float8(void* element, double value) {
 
 template <class Bits>
 float get_float8(const void* element) {
-  return std::bit_cast<float>(Bits::to_f32(get<std::uint8_t>(element)));
+  const auto scaled = Bits::to_scaled_f16(get<std::uint8_t>(element));
+  return std::bit_cast<float>(portable::f32_from_f16(scaled)) * Bits::f16_factor;
 }
 
 [[noreturn]] void refuse(DType type) {

@@ -1,6 +1,7 @@
 #include "ops/checks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 namespace oncejit::ops {
@@ -81,6 +82,10 @@ void Checks::alike(Named input, Named model) const {
     refuse("{} is {}, but must be like {}, which is {}", input.name, to_string(input.tensor), model.name,
            to_string(model.tensor));
   }
+}
+
+void Checks::eps(float value) const {
+  if (!(value >= 0) || std::isinf(value)) refuse("eps is {}, but must be finite and not negative", value);
 }
 
 void Checks::dense_floats(Named input, std::int64_t count) const {

@@ -31,6 +31,9 @@ class Checks {
   /// Of one dtype and one shape.
   void alike(Named input, Named model) const;
 
+  /// Finite and not negative.
+  void eps(float value) const;
+
   /// f32 with no gaps, and at least `count` elements.
   void dense_floats(Named input, std::int64_t count) const;
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 
+#include <oncejit/dtype.hpp>
 #include <oncejit/platform.hpp>
 
 namespace oncejit::ops {
@@ -21,6 +22,10 @@ inline portable::Divisor divisor_of(std::int64_t value) {
   const auto shift = static_cast<std::uint32_t>(std::bit_width(divisor - 1));
   return {divisor, static_cast<std::uint32_t>((std::uint64_t{1} << (31 + shift)) / divisor) + 1, shift};
 }
+
+constexpr portable::FloatType float_type_of(DType dtype) { return static_cast<portable::FloatType>(dtype); }
+static_assert(float_type_of(f16) == portable::FloatType::f16 &&
+              float_type_of(f32) == portable::FloatType::f32);
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
 

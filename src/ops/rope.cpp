@@ -3,6 +3,7 @@
 #include <oncejit/ops/rope.hpp>
 
 #include "ops/indices.hpp"
+#include "ops/rope_tables.hpp"
 #include "ops/row_layout.hpp"
 #include "rope_arguments.hpp"
 
@@ -40,11 +41,8 @@ bool has_a_row_for_each_token(const Tensor& tensor, int rank, const Tensor& q) {
   return batch_fits && tensor.shape[rank - 1] == q.shape[2];
 }
 
-/// Gives the rotary width.
-std::int64_t check_tables(const RopeArguments& given) {
+void check_tables(const RopeArguments& given) {
   const auto& [q, cos, positions] = std::tie(given.q, given.cos, given.positions);
-  rope_checks.floating({"cos", cos});
-  rope_checks.alike({"sin", given.sin}, {"cos", cos});
   if (!positions && !has_a_row_for_each_token(cos, cos.rank - 1, q)) {
     rope_checks.refuse(
         "cos is {0}, but for q of {1} it must be [{2}, width], [1, {2}, width] or [{3}, {2}, width]",
@@ -58,18 +56,6 @@ std::int64_t check_tables(const RopeArguments& given) {
         "positions is {0}, but for q of {1} it must be i32 or i64, and [{2}], [1, {2}] or [{3}, {2}]",
         to_string(positions), to_string(q), q.shape[2], q.shape[0]);
   }
-
-  const std::int64_t width = cos.shape[cos.rank - 1];
-  const std::int64_t rotary_dim = given.rotary_dim.value_or(width);
-  if (rotary_dim != width && rotary_dim != 2 * width) {
-    rope_checks.refuse("rotary_dim is {}, but tables of width {} serve {} or {}", rotary_dim, width, width,
-                       2 * width);
-  }
-  if (rotary_dim % 2 != 0 || rotary_dim > q.shape[3]) {
-    rope_checks.refuse("the rotary width is {}, but must be even and at most head_dim, {}", rotary_dim,
-                       q.shape[3]);
-  }
-  return rotary_dim;
 }
 
 Device check_memory(const RopeArguments& given) {
@@ -118,6 +104,20 @@ portable::RopeTableType table_type_of(DType dtype) {
 
 }  // namespace
 
+std::int64_t rotary_width(const Checks& checks, const Tensor& cos, const Tensor& sin, std::int64_t head_dim,
+                          std::optional<std::int64_t> rotary_dim) {
+  checks.floating({"cos", cos});
+  checks.alike({"sin", sin}, {"cos", cos});
+  const std::int64_t width = cos.shape[cos.rank - 1];
+  const std::int64_t rotated = rotary_dim.value_or(width);
+  if (rotated != width && rotated != 2 * width)
+    checks.refuse("rotary_dim is {}, but tables of width {} serve {} or {}", rotated, width, width,
+                  2 * width);
+  if (rotated % 2 != 0 || rotated > head_dim)
+    checks.refuse("the rotary width is {}, but must be even and at most head_dim, {}", rotated, head_dim);
+  return rotated;
+}
+
 Kernel Rope::kernel(DType dtype, std::int64_t head_dim, bool interleaved) const {
   const Setting width{"head_dim", template_.allows({"head_dim", head_dim}) ? head_dim : 0};
   std::array<Setting, 5> settings{{{"T", dtype}, {"interleaved", interleaved}, width, width, width}};
@@ -129,7 +129,9 @@ Kernel Rope::kernel(DType dtype, std::int64_t head_dim, bool interleaved) const 
 
 void Rope::run(const RopeArguments& arguments, bool backward) const {
   check_heads(arguments);
-  const std::int64_t rotary_dim = check_tables(arguments);
+  check_tables(arguments);
+  const std::int64_t rotary_dim =
+      rotary_width(rope_checks, arguments.cos, arguments.sin, arguments.q.shape[3], arguments.rotary_dim);
   const Device device = check_memory(arguments);
 
   const auto& [q, cos] = std::tie(arguments.q, arguments.cos);

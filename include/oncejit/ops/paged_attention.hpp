@@ -38,7 +38,7 @@ struct PagedAttentionArguments {
   Tensor query_offsets;
   /// Optional: `[heads]` of f16, bf16 or f32. A logit for each head that takes weight but has no value.
   Tensor sinks;
-  /// Like q.
+  /// Like q, or q itself.
   Tensor out;
   /// Optional: `[tokens, heads]` of f32. The natural logarithm of each softmax's denominator, sink included.
   Tensor log_sum_exp;
@@ -63,7 +63,8 @@ class ONCEJIT_API PagedAttention {
   explicit PagedAttention(Template paged_attention) : template_(paged_attention) {}
 
   void forward(const PagedAttentionArguments& arguments) const;
-  /// Reads only the shapes of q, `cache.k` and `block_table`, and never falls as one of them grows.
+  /// Reads only the shapes of q, the cache and the table, and whether there are query offsets. It never falls
+  /// as one of them grows.
   [[nodiscard]] static std::int64_t workspace_size(const PagedAttentionArguments& arguments);
 
   [[nodiscard]] Kernel kernel(DType dtype, DType cache_dtype, std::int64_t head_dim) const;

@@ -1,9 +1,21 @@
 """The built-in operations on PyTorch tensors, with autograd and torch.compile."""
 
 from oncejit.torch._cross_entropy import cross_entropy
+from oncejit.torch._decode_step import decode_step
 from oncejit.torch._gated import geglu, swiglu
 from oncejit.torch._linear_cross_entropy import linear_cross_entropy
+from oncejit.torch._paged_attention import paged_attention
 from oncejit.torch._rms_norm import add_rms_norm, rms_norm
 from oncejit.torch._rope import rope
 
-__all__ = ["add_rms_norm", "cross_entropy", "geglu", "linear_cross_entropy", "rms_norm", "rope", "swiglu"]
+__all__ = [
+    "add_rms_norm",
+    "cross_entropy",
+    "decode_step",
+    "geglu",
+    "linear_cross_entropy",
+    "paged_attention",
+    "rms_norm",
+    "rope",
+    "swiglu",
+]

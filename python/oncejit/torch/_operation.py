@@ -70,13 +70,15 @@ def define(
     """Registers `torch.ops.oncejit.NAME`, and gives the function to call it by, with positional arguments.
 
     `allocate` makes the outputs and `run` makes and fills them. `save` and `backward` are as for
-    `torch.library.register_autograd`; without them, a derivative is an error.
+    `torch.library.register_autograd`; without them, a derivative is an error. PyTorch takes no derivative for an
+    operation that writes to an input, so its caller must refuse inputs that want one.
     """
     name = schema.partition("(")[0]
 
     def refuse_derivative(ctx: Any, *gradients: Tensor) -> None:
+        which = "a second one" if name.endswith("backward") else "training"
         raise NotImplementedError(
-            f"oncejit's {name} has no derivative, so a second one needs PyTorch's own operation"
+            f"oncejit's {name} has no derivative, so {which} needs PyTorch's own operation"
         )
 
     save = save or (lambda ctx, inputs, output: None)
@@ -84,7 +86,8 @@ def define(
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"oncejit::{name}", allocate, lib=_library)
-    torch.library.register_autograd(f"oncejit::{name}", backward, setup_context=save, lib=_library)
+    if "!" not in schema:
+        torch.library.register_autograd(f"oncejit::{name}", backward, setup_context=save, lib=_library)
     registered = getattr(torch.ops.oncejit, name).default
     ways = {_DIRECT: run, _RECORDED: autograd_function(name, run, save, backward), _TRACED: registered}
 

@@ -1,0 +1,49 @@
+// What the host tells the attention kernels. src/ops/paged_attention.cpp fills it in.
+#pragma once
+
+#include "paged_arguments.hpp"
+
+namespace oncejit::portable {
+
+constexpr int attention_warps = 4;
+constexpr int attention_merge_threads = 128;
+/// The blocks whose registers fit a multiprocessor together.
+template <int head_dim>
+constexpr int attention_blocks = head_dim <= 128 ? 3 : 2;
+
+/// A sequence is cut in splits of about this many tokens or more.
+constexpr u32 attention_least_split = 256;
+/// The most partial results that one head of one sequence has, for all its queries together.
+constexpr u32 attention_most_parts = 64;
+/// A partial result is a head's sums, rounded up to this many floats, and as many more for its softmax. The
+/// GPU then never has to complete a half-written sector from memory.
+constexpr u32 attention_sector = 8;
+/// Lengths, windows and token counts stay below this, so that sums of two fit an int.
+constexpr u32 attention_most_tokens = 1U << 30U;
+
+struct AttentionArguments {
+  Heads q;
+  Heads out;
+  Heads log_sum_exp;  // no data: not wanted
+  PagedCache cache;
+  Integers block_table;
+  Integers seq_lens;
+  Integers query_offsets;  // no data: one query each
+  Floats sinks;
+  float* parts;  // [sequences, heads, parts_per_head, part_floats]
+  u32 parts_per_head;
+  u32 part_floats;
+  u32 sequences;
+  u32 tokens;
+  u32 head_dim;
+  u32 longest;  // what the table can hold
+  u32 window;
+  Divisor heads;
+  Divisor group;  // query heads for one key head
+  Divisor quads;  // runs of four columns in a head
+  float scale;    // with a soft cap, over that
+  float softcap;  // 0: none
+  bool vectorized;
+};
+
+}  // namespace oncejit::portable

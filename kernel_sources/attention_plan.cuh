@@ -1,0 +1,126 @@
+// How attention's work is cut up and shared out, from lengths that only the device knows.
+//
+// An item is one split of a sequence's tokens, for one key head and up to 64 rows; a row is a query head of a
+// query token. Where the splits fall depends on that sequence alone, so its result does too. Every block lays
+// all items end to end by their cost, and takes those that start in its own equal share.
+#pragma once
+
+#include <oncejit/matrix.cuh>
+
+#include "attention_arguments.hpp"
+#include "paged.cuh"
+
+namespace oncejit::attention {
+
+using Arguments = portable::AttentionArguments;
+
+constexpr int warps = portable::attention_warps;
+constexpr int threads = warps * warp_size;
+constexpr u32 item_rows = warps * tile::size;
+
+template <class Count>
+ONCEJIT_DEVICE Count divide_up(Count count, Count size) {
+  return (count + size - 1) / size;
+}
+
+ONCEJIT_DEVICE u32 query_offset(const Arguments& arguments, u32 sequence) {
+  if (arguments.query_offsets.data == nullptr) return sequence;
+  const Integer offset = integer_at(arguments.query_offsets, sequence);
+  ONCEJIT_REQUIRE(offset.below(sequence == 0 ? 1 : arguments.tokens + 1),
+                  "paged_attention: query_offsets must start at 0 and stay within q");
+  return offset.low;
+}
+
+/// With few rows the warps take the tokens in turn. With more, 2 to the power of this take a tile of rows
+/// each.
+ONCEJIT_DEVICE int row_shift(u32 rows) { return rows <= tile::size ? 0 : rows <= 2 * tile::size ? 1 : 2; }
+static_assert(warps == 4);
+
+struct Sequence {
+  u32 first_query, queries, rows;
+  u32 length;
+  u32 first_token;  // the oldest that a query sees
+  u32 split_tokens, splits;
+
+  ONCEJIT_DEVICE Sequence(const Arguments& arguments, u32 number, u32 element_bytes) {
+    const Integer given = integer_at(arguments.seq_lens, number);
+    first_query = query_offset(arguments, number);
+    queries = query_offset(arguments, number + 1) - first_query;
+    ONCEJIT_REQUIRE(queries <= arguments.tokens, "paged_attention: query_offsets must not fall");
+    ONCEJIT_REQUIRE(given.below(arguments.longest + 1),
+                    "paged_attention: a length is negative, or past the block table's width");
+    length = given.low;
+    rows = queries * arguments.group.value;
+    const u32 seen = min(length, arguments.window + queries - 1);
+    first_token = length - seen;
+
+    // Many rows or a small cache make partial results dear beside the tokens that they sum up.
+    u32 wanted = divide_up(seen, portable::attention_least_split);
+    if (rows > 2 * element_bytes) wanted = divide_up(wanted, 2U);
+    wanted = max(min(wanted, portable::attention_most_parts / max(queries, 1U)), 1U);
+    split_tokens = max(divide_up(seen, wanted * 32), 1U) * 32;
+    splits = max(divide_up(seen, split_tokens), 1U);
+  }
+
+  ONCEJIT_DEVICE u32 row_blocks() const { return divide_up(rows, item_rows); }
+  ONCEJIT_DEVICE u32 items() const { return splits * row_blocks(); }
+  /// In tokens. Starting and finishing an item costs about as much as one more turn of each warp.
+  ONCEJIT_DEVICE u64 item_cost() const {
+    return (static_cast<u64>(split_tokens) << row_shift(rows)) + warps * tile::size;
+  }
+};
+
+/// A block's next item, and the cost from its start to the end of the block's share.
+struct Cursor {
+  u32 sequence, item;
+  i64 cost_left;
+};
+
+/// Shares go by `blockIdx.y`. It is a barrier.
+ONCEJIT_DEVICE Cursor first_item(const Arguments& arguments, u32 element_bytes) {
+  __shared__ u64 warp_costs[warps];
+  __shared__ Cursor found;
+  const u32 run = divide_up<u32>(arguments.sequences, threads);
+  const u32 first = min(threadIdx.x * run, arguments.sequences);
+  u64 own = 0;
+#pragma unroll 1
+  for (u32 number = first; number < min(first + run, arguments.sequences); ++number) {
+    const Sequence sequence(arguments, number, element_bytes);
+    own += sequence.items() * sequence.item_cost();
+  }
+
+  u64 after = own;
+#pragma unroll
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    const u64 earlier = shuffle(after, (lane_id() - distance) & (warp_size - 1));
+    if (lane_id() >= distance) after += earlier;
+  }
+  if (lane_id() == warp_size - 1) warp_costs[warp_id()] = after;
+  __syncthreads();
+  u64 total = 0;
+#pragma unroll
+  for (int warp = 0; warp < warps; ++warp) {
+    if (warp == warp_id()) after += total;
+    total += warp_costs[warp];
+  }
+
+  const u64 share = divide_up<u64>(total, gridDim.y);
+  const u64 begin = share * blockIdx.y;
+  if (begin >= total) return {};
+  u64 start = after - own;
+#pragma unroll 1
+  for (u32 number = first; start <= begin && begin < after; ++number) {
+    const Sequence sequence(arguments, number, element_bytes);
+    const u64 next = start + sequence.items() * sequence.item_cost();
+    if (begin < next) {
+      const u64 item = divide_up(begin - start, sequence.item_cost());
+      found = {number, static_cast<u32>(item),
+               static_cast<i64>(min(begin + share, total) - start - item * sequence.item_cost())};
+    }
+    start = next;
+  }
+  __syncthreads();
+  return found;
+}
+
+}  // namespace oncejit::attention

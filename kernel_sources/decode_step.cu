@@ -1,0 +1,156 @@
+// What lies between a layer's projections and its attention: RMSNorm of the heads of q and k, their rotation
+// by position, and the append of k and v to the paged cache. It rounds where the separate operations do.
+//
+// A thread takes eight columns of one head, and loads the columns that they pair with for itself. A decode
+// batch is too small to fill the GPU, so what counts is the chain of dependent loads: position, then angles.
+#include "decode_step_arguments.hpp"
+#include "paged.cuh"
+
+// clang-format off
+#pragma oncejit kernel decode_step
+#pragma oncejit specialize T: f16 bf16
+#pragma oncejit specialize Cache: same f8_e4m3 f8_e4m3fnuz f8_e5m2
+// clang-format on
+
+using namespace oncejit;
+using portable::FloatType;
+using Arguments = portable::DecodeStepArguments;
+
+constexpr int width = portable::decode_step_columns;
+
+// Eight values as they were loaded. Widening them there would make the thread wait for each load in turn.
+struct Loaded {
+  Vector<u32> first{}, second{};  // only f32 needs the second
+
+  ONCEJIT_DEVICE float at(int index, FloatType type) const {
+    if (type == FloatType::f32) return __uint_as_float((index < 4 ? first : second)[index % 4]);
+    return type == FloatType::f16 ? detail::IeeeFormat::widen_half(first[index / 2], index % 2)
+                                  : detail::BrainFormat::widen_half(first[index / 2], index % 2);
+  }
+};
+
+// Reads the columns `column_of(0)` to `column_of(7)`, but none from `count` on.
+template <bool vectorized>
+struct Reader {
+  Loaded loaded;
+  FloatType type;
+
+  template <class ColumnOf>
+  ONCEJIT_DEVICE Reader(const Floats& source, u32 row, int count, ColumnOf column_of)
+      : type(vectorized ? source.type : FloatType::f32) {
+    const char* start = source.data + row * source.row_stride;
+    if constexpr (vectorized) {
+      const auto* words = reinterpret_cast<const u32*>(start + column_of(0) * source.column_stride);
+      if (count > 0) loaded.first = load(words);
+      if (count > 0 && type == FloatType::f32) loaded.second = load(words + 4);
+    } else {
+#pragma unroll
+      for (int i = 0; i < width; ++i) {
+        const float value =
+            i < count ? read_float(start + column_of(i) * source.column_stride, source.type) : 0;
+        (i < 4 ? loaded.first : loaded.second)[i % 4] = __float_as_uint(value);
+      }
+    }
+  }
+
+  ONCEJIT_DEVICE float operator[](int index) const { return loaded.at(index, type); }
+};
+
+template <class Element, bool vectorized>
+ONCEJIT_DEVICE void write(char* start, i64 stride, int count, const float (&values)[width]) {
+  if constexpr (vectorized) {
+    Vector<Element, width> vector;
+#pragma unroll
+    for (int i = 0; i < width; i += 2) vector.set_two(i, values[i], values[i + 1]);
+    if (count > 0) store(reinterpret_cast<Element*>(start), vector);
+  } else {
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      if (i < count) *reinterpret_cast<Element*>(start + i * stride) = values[i];
+    }
+  }
+}
+
+template <class T, class Element, bool vectorized>
+ONCEJIT_DEVICE void step(const Arguments& arguments) {
+  // Threads past the end repeat the last head's work, to reach the barrier, and write nothing.
+  const u32 thread = blockIdx.x * portable::decode_step_threads + threadIdx.x;
+  const Quotient row =
+      divide(min(thread, arguments.threads - 1) >> arguments.lane_shift, arguments.all_heads);
+  const u32 token = arguments.first_token + row.whole;
+  const int kind = (row.rest >= arguments.heads) + (row.rest >= arguments.heads + arguments.kv_heads);
+  const u32 head = row.rest - (kind > 0 ? arguments.heads : 0) - (kind > 1 ? arguments.kv_heads : 0);
+  const u32 first = thread % (1U << arguments.lane_shift) * width;
+  const int count = arguments.head_dim - first;
+  const int rotated = kind < 2 ? arguments.rotary_dim - first : 0;
+
+  const bool interleaved = !vectorized && arguments.interleaved;
+  const u32 half = arguments.rotary_dim / 2;
+  const auto own = [&](int i) { return first + i; };
+  const auto leads = [&](int i) { return interleaved ? i % 2 == 0 : own(vectorized ? 0 : i) < half; };
+  const auto partner = [&](int i) { return own(i) + (leads(i) ? 1 : -1) * (interleaved ? 1 : half); };
+  const auto angle = [&](int i) {
+    return !arguments.half_tables ? own(i) : interleaved ? own(i) / 2 : min(own(i), partner(i));
+  };
+
+  wait_for_previous_kernel();
+  release_next_kernel();
+  const Integer position = integer_at(arguments.positions, token);
+  const Integer slot = integer_at(arguments.slots, token);
+  const Heads& input = arguments.inputs[kind];
+  const Floats source{head_at(input, token, head), 0, input.column_stride,
+                      detail::is_same<T, f16> ? FloatType::f16 : FloatType::bf16};
+  const Reader<vectorized> x(source, 0, count, own), y(source, 0, rotated, partner);
+  const Floats& weight = arguments.weights[kind];
+  const bool normalizes = weight.data != nullptr;
+  const Reader<vectorized> x_weight(weight, 0, normalizes ? count : 0, own);
+  const Reader<vectorized> y_weight(weight, 0, normalizes ? rotated : 0, partner);
+  const Pages& pages = kind == 1 ? arguments.cache.keys : arguments.cache.values;
+  const bool scaled = kind > 0 && pages.scales.data != nullptr;
+  const float scale =
+      scaled ? *reinterpret_cast<const float*>(pages.scales.data + head * pages.scales.column_stride) : 1;
+  ONCEJIT_REQUIRE(position.below(arguments.table_rows), "decode_step: a position lies outside cos and sin");
+  const Reader<vectorized> cos(arguments.cos, position.low, rotated, angle);
+  const Reader<vectorized> sin(arguments.sin, position.low, rotated, angle);
+
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < width; ++i) squares = fmaf(x[i], x[i], squares);
+#pragma unroll 1
+  for (u32 mask = 1; mask < 1U << arguments.lane_shift; mask *= 2) squares += shuffle_xor(squares, mask);
+  const float inverse_rms = rsqrtf(squares / arguments.head_dim + arguments.eps);
+  const auto normalized = [&](float value, float factor) -> float {
+    if (!normalizes) return value;
+    value *= inverse_rms;
+    return T((arguments.round_before_weight ? float(T(value)) : value) * (factor + arguments.weight_offset));
+  };
+
+  float values[width];
+#pragma unroll
+  for (int i = 0; i < width; ++i) {
+    values[i] = normalized(x[i], x_weight[i]);
+    const float other = normalized(y[i], y_weight[i]);
+    if (i < rotated) values[i] = T(fmaf(values[i], cos[i], (leads(i) ? -other : other) * sin[i]));
+  }
+  __syncthreads();  // in place, a thread overwrites what its partner reads
+  if (thread >= arguments.threads) return;
+  if (kind == 0) {
+    const i64 stride = arguments.q_out.column_stride;
+    write<T, vectorized>(head_at(arguments.q_out, token, head) + first * stride, stride, count, values);
+  } else if (!slot.negative(arguments.slots)) {
+    const auto [page, place] = divide(slot.low, arguments.cache.page_size);
+    ONCEJIT_REQUIRE(slot.below(1U << 31) && page < arguments.cache.pages,
+                    "decode_step: a slot lies outside the cache");
+#pragma unroll
+    for (float& value : values) value = scaled ? value / scale : value;
+    write<Element, vectorized>(pages.data + offset_in(pages, page, place, head) + first * pages.column_stride,
+                               pages.column_stride, count, values);
+  }
+}
+
+template <class T, class Cache>
+__global__ void __launch_bounds__(portable::decode_step_threads)
+    decode_step(const __grid_constant__ Arguments arguments) {
+  using Element = typename CacheElement<T, Cache>::Type;
+  arguments.vectorized ? step<T, Element, true>(arguments) : step<T, Element, false>(arguments);
+}

@@ -9,7 +9,7 @@ constexpr int attention_warps = 4;
 constexpr int attention_merge_threads = 128;
 /// The blocks whose registers fit a multiprocessor together.
 template <int head_dim>
-constexpr int attention_blocks = head_dim <= 128 ? 3 : 2;
+constexpr int attention_blocks = head_dim <= 64 ? 3 : 2;
 
 /// A sequence is cut in splits of about this many tokens or more.
 constexpr u32 attention_least_split = 256;

@@ -42,6 +42,7 @@ struct Sequence {
   u32 first_token;  // the oldest that a query sees
   u32 split_tokens, splits;
 
+  Sequence() = default;
   ONCEJIT_DEVICE Sequence(const Arguments& arguments, u32 number, u32 element_bytes) {
     const Integer given = integer_at(arguments.seq_lens, number);
     first_query = query_offset(arguments, number);
@@ -70,16 +71,52 @@ struct Sequence {
   }
 };
 
-/// A block's next item, and the cost from its start to the end of the block's share.
-struct Cursor {
-  u32 sequence, item;
-  i64 cost_left;
+/// The item that a block is at. It lives in shared memory, which leaves the registers to keys and values.
+struct Item {
+  Sequence sequence;
+  u32 number;     // the sequence's
+  u32 index;      // among its items
+  i64 cost_left;  // from here to the end of the block's share; the block is done unless it is positive
+  u32 split, first_row, rows;
+
+  /// Goes on to the first item that exists, from `index` of `sequence`.
+  ONCEJIT_DEVICE void settle(const Arguments& arguments, u32 element_bytes) {
+    if (cost_left <= 0) return;
+#pragma unroll 1
+    for (; index >= sequence.items(); index = 0) sequence = Sequence(arguments, ++number, element_bytes);
+    split = index / sequence.row_blocks();
+    first_row = index % sequence.row_blocks() * item_rows;
+    rows = min(sequence.rows - first_row, item_rows);
+  }
+
+  ONCEJIT_DEVICE void advance(const Arguments& arguments, u32 element_bytes) {
+    cost_left -= sequence.item_cost();
+    ++index;
+    settle(arguments, element_bytes);
+  }
+
+  ONCEJIT_DEVICE u32 query(const Arguments& arguments, u32 row) const {
+    return divide(first_row + row, arguments.group).whole;
+  }
+  ONCEJIT_DEVICE u32 head(const Arguments& arguments, u32 row) const {
+    return blockIdx.x * arguments.group.value + divide(first_row + row, arguments.group).rest;
+  }
+  /// The last token that a row sees. It is negative where a sequence has more queries than tokens.
+  ONCEJIT_DEVICE int newest(const Arguments& arguments, u32 row) const {
+    return sequence.length - sequence.queries + query(arguments, row);
+  }
+  ONCEJIT_DEVICE int oldest(const Arguments& arguments, u32 row) const {
+    return newest(arguments, row) + 1 - arguments.window;
+  }
+  ONCEJIT_DEVICE int split_start(u32 which) const {
+    return sequence.first_token + which * sequence.split_tokens;
+  }
 };
 
-/// Shares go by `blockIdx.y`. It is a barrier.
-ONCEJIT_DEVICE Cursor first_item(const Arguments& arguments, u32 element_bytes) {
+/// Sets `item` to the first of the block's share, which goes by `blockIdx.y`. It is a barrier.
+ONCEJIT_DEVICE void find_first(Item& item, const Arguments& arguments, u32 element_bytes) {
   __shared__ u64 warp_costs[warps];
-  __shared__ Cursor found;
+  if (threadIdx.x == 0) item.cost_left = 0;
   const u32 run = divide_up<u32>(arguments.sequences, threads);
   const u32 first = min(threadIdx.x * run, arguments.sequences);
   u64 own = 0;
@@ -106,21 +143,20 @@ ONCEJIT_DEVICE Cursor first_item(const Arguments& arguments, u32 element_bytes) 
 
   const u64 share = divide_up<u64>(total, gridDim.y);
   const u64 begin = share * blockIdx.y;
-  if (begin >= total) return {};
   u64 start = after - own;
 #pragma unroll 1
   for (u32 number = first; start <= begin && begin < after; ++number) {
     const Sequence sequence(arguments, number, element_bytes);
     const u64 next = start + sequence.items() * sequence.item_cost();
     if (begin < next) {
-      const u64 item = divide_up(begin - start, sequence.item_cost());
-      found = {number, static_cast<u32>(item),
-               static_cast<i64>(min(begin + share, total) - start - item * sequence.item_cost())};
+      const u64 index = divide_up(begin - start, sequence.item_cost());
+      item = {sequence, number, static_cast<u32>(index),
+              static_cast<i64>(min(begin + share, total) - start - index * sequence.item_cost())};
+      item.settle(arguments, element_bytes);
     }
     start = next;
   }
   __syncthreads();
-  return found;
 }
 
 }  // namespace oncejit::attention

@@ -23,18 +23,21 @@ template <class Format, class Element, int head_dim>
 struct Piece<Float16<Format>, Element, head_dim> {
   using Operand = tile::Operand<Float16<Format>>;
   static constexpr int bytes = sizeof(Element);
-  static constexpr int columns = head_dim < 128 ? head_dim : 128;
+  /// Where a lane has a whole line of each operand, those take the registers that larger pieces would.
+  static constexpr bool small = tile::positions > 4;
+  static constexpr int columns = head_dim < 128 || (small && head_dim > 128) ? 64 : 128;
   static constexpr int parts = head_dim / columns;
   static constexpr int column_tiles = columns / tile::size;
-  /// Narrow rows come two tiles at a time, to keep as many bytes on their way.
-  static constexpr int token_tiles = columns * bytes < 256 ? 2 : 1;
+  /// Two where the registers allow, to keep more bytes on their way.
+  static constexpr int token_tiles = small || head_dim * bytes > 256 ? 1 : 2;
   static constexpr int tokens = token_tiles * tile::size;
   /// Elements in one load.
   static constexpr int key_width = 16 / bytes;
   static constexpr int value_width =
       columns / tile::line_lanes < key_width ? columns / tile::line_lanes : key_width;
+  static constexpr int tile_words = tile::size * columns * bytes / 4 / warp_size;
 
-  u32 words[tokens * columns * bytes / 4 / warp_size];
+  u32 words[token_tiles * tile_words];
 
   /// Keys have a token in each line. This is the column of a lane's first position in a tile of them.
   static ONCEJIT_DEVICE int key_column(int column_tile) {
@@ -96,52 +99,58 @@ struct Piece<Float16<Format>, Element, head_dim> {
     }
   }
 
-  /// For each tile a lane reads `rows` tokens, which it shares with `lanes` lanes. Columns past head_dim are
-  /// 0.
+  /// For each tile a lane reads `rows` tokens, each of which it shares with `lanes` lanes.
   template <int rows, int width, int lanes, class Token>
   ONCEJIT_DEVICE void load(const Arguments& arguments, const Pages& pages, const Place& place, u32 first,
                            Token token) {
-    constexpr int count = width * bytes / 4;
-    constexpr int row_vectors = columns / (lanes * width);
-    constexpr int vectors = token_tiles * rows * row_vectors;
     ONCEJIT_REQUIRE(place.page.below(arguments.cache.pages),
                     "paged_attention: a page lies outside the cache");
     const i64 own = offset_in(pages, place.page.low, place.slot, blockIdx.x);
-    const char* starts[token_tiles * rows];
 #pragma unroll
-    for (int row = 0; row < token_tiles * rows; ++row)
-      starts[row] = pages.data + shuffle(own, row / rows * tile::size + token(row % rows));
+    for (int token_tile = 0; token_tile < token_tiles; ++token_tile) {
+      const char* starts[rows];
+#pragma unroll
+      for (int row = 0; row < rows; ++row)
+        starts[row] = pages.data + shuffle(own, token_tile * tile::size + token(row));
+      load_rows<width, lanes>(arguments, pages, starts, first, words + token_tile * tile_words);
+    }
+  }
 
+  /// Columns past head_dim are 0.
+  template <int width, int lanes, int rows>
+  static ONCEJIT_DEVICE void load_rows(const Arguments& arguments, const Pages& pages,
+                                       const char* const (&starts)[rows], u32 first, u32* to) {
+    constexpr int count = width * bytes / 4;
+    constexpr int vectors = tile_words / count;
+    constexpr int row_vectors = vectors / rows;
     if (arguments.vectorized) {
 #pragma unroll
       for (int i = 0; i < vectors; ++i) {
         const int ahead = i % row_vectors * lanes * width;
+        const auto* from =
+            reinterpret_cast<const u32*>(starts[i / row_vectors] + first * bytes + ahead * bytes);
         Vector<u32, count> vector{};
-        if (first + ahead < arguments.head_dim)
-          vector = oncejit::load<u32, count>(
-              reinterpret_cast<const u32*>(starts[i / row_vectors] + first * bytes + ahead * bytes));
+        if (first + ahead < arguments.head_dim) vector = oncejit::load<u32, count>(from);
 #pragma unroll
-        for (int j = 0; j < count; ++j) words[i * count + j] = vector[j];
+        for (int j = 0; j < count; ++j) to[i * count + j] = vector[j];
       }
       return;
     }
     // Elements are shifted in one at a time, since a register cannot be picked by a variable.
 #pragma unroll
-    for (u32& word : words) word = 0;
+    for (int i = 0; i < tile_words; ++i) to[i] = 0;
 #pragma unroll 1
     for (u32 element = 0; element < width; ++element) {
+      const u32 start = opaque(first + element);
 #pragma unroll
       for (int i = 0; i < vectors; ++i) {
-        const u32 column = first + i % row_vectors * lanes * width + element;
-        u32 next = 0;
-        if (column < arguments.head_dim)
-          next =
-              reinterpret_cast<const Element*>(starts[i / row_vectors] + column * pages.column_stride)->bits;
+        const u32 column = start + i % row_vectors * lanes * width;
+        const auto* from =
+            reinterpret_cast<const Element*>(starts[i / row_vectors] + column * pages.column_stride);
+        const u32 next = column < arguments.head_dim ? from->bits : 0;
 #pragma unroll
-        for (int j = 0; j < count; ++j) {
-          u32& word = words[i * count + j];
-          word = word >> 8 * bytes | (j + 1 < count ? (&word)[1] : next) << (32 - 8 * bytes);
-        }
+        for (int j = i * count; j < (i + 1) * count; ++j)
+          to[j] = to[j] >> 8 * bytes | (j + 1 < (i + 1) * count ? to[j + 1] : next) << (32 - 8 * bytes);
       }
     }
   }

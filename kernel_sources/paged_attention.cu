@@ -34,31 +34,13 @@ union Staged {
   } warp_results;
 };
 
-struct Item {
-  const Arguments& arguments;
-  const Sequence& sequence;
-  u32 number;  // the sequence's
-  u32 split, first_row, rows;
-
-  ONCEJIT_DEVICE Item(const Arguments& given, const Sequence& own, const Cursor& cursor)
-      : arguments(given),
-        sequence(own),
-        number(cursor.sequence),
-        split(cursor.item / own.row_blocks()),
-        first_row(cursor.item % own.row_blocks() * item_rows),
-        rows(min(own.rows - first_row, item_rows)) {}
-
-  ONCEJIT_DEVICE u32 query(u32 row) const { return divide(first_row + row, arguments.group).whole; }
-  ONCEJIT_DEVICE u32 head(u32 row) const {
-    return blockIdx.x * arguments.group.value + divide(first_row + row, arguments.group).rest;
-  }
-  /// The last token that a row sees. It is negative where a sequence has more queries than tokens.
-  ONCEJIT_DEVICE int newest(u32 row) const { return sequence.length - sequence.queries + query(row); }
-  ONCEJIT_DEVICE int oldest(u32 row) const { return newest(row) + 1 - arguments.window; }
-  ONCEJIT_DEVICE int split_start(u32 index) const {
-    return sequence.first_token + index * sequence.split_tokens;
-  }
-};
+template <int count, class Change>
+ONCEJIT_DEVICE void for_each(tile::Sums (&tiles)[count], Change change) {
+#pragma unroll
+  for (int i = 0; i < count * tile::lines * tile::positions; ++i)
+    change(tiles[i / tile::positions / tile::lines]
+               .values[i / tile::positions % tile::lines][i % tile::positions]);
+}
 
 /// One warp's rows over the tokens that it has met.
 template <int head_dim>
@@ -100,21 +82,22 @@ struct Running {
 
 /// Puts the item's queries in shared memory, as operands with their columns in the keys' order.
 template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void stage_queries(const Item& item, Staged<T, head_dim>& staged) {
-  const Heads& q = item.arguments.q;
+ONCEJIT_DEVICE void stage_queries(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged) {
+  const Heads& q = arguments.q;
 #pragma unroll 1
   for (u32 row_tile = 0; row_tile * tile::size < item.rows; ++row_tile) {
 #pragma unroll
     for (int turn = 0; turn < head_dim / tile::size / warps; ++turn) {
       const int column_tile = turn * warps + warp_id();
-      const u32 first = Piece::key_column(column_tile);
+      const u32 first = opaque(Piece::key_column(column_tile));
       tile::Operand<T> operand{};
 #pragma unroll
       for (int i = 0; i < tile::lines * tile::positions; ++i) {
         const int line = i / tile::positions, position = i % tile::positions;
         const u32 row = row_tile * tile::size + tile::line(line);
-        const char* head = head_at(q, item.sequence.first_query + item.query(row), item.head(row));
-        const bool exists = row < item.rows && first + position < item.arguments.head_dim;
+        const char* head =
+            head_at(q, item.sequence.first_query + item.query(arguments, row), item.head(arguments, row));
+        const bool exists = row < item.rows && first + position < arguments.head_dim;
         const u32 bits =
             exists ? *reinterpret_cast<const u16*>(head + (first + position) * q.column_stride) : 0;
         operand.pairs[position / 2][line] |= bits << (position % 2 * 16);
@@ -125,13 +108,14 @@ ONCEJIT_DEVICE void stage_queries(const Item& item, Staged<T, head_dim>& staged)
 }
 
 template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void stream_tokens(const Item& item, Staged<T, head_dim>& staged, Running<head_dim>& running) {
-  const Arguments& arguments = item.arguments;
+ONCEJIT_DEVICE void stream_tokens(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged,
+                                  Running<head_dim>& running) {
   const int shift = row_shift(item.rows);
   const u32 row_tile = warp_id() % (1 << shift);
   const int stride = (warps >> shift) * Piece::tokens;
-  const int end = min(item.split_start(item.split + 1), item.newest(item.rows - 1) + 1);
-  int start = max(item.split_start(item.split), item.oldest(0)) + (warp_id() >> shift) * Piece::tokens;
+  const int end = min(item.split_start(item.split + 1), item.newest(arguments, item.rows - 1) + 1);
+  int start =
+      max(item.split_start(item.split), item.oldest(arguments, 0)) + (warp_id() >> shift) * Piece::tokens;
   if (row_tile * tile::size >= item.rows) start = end;
 
   // Past the end the last token is read again, with no weight. Unused slots and cells are never touched.
@@ -158,18 +142,15 @@ ONCEJIT_DEVICE void stream_tokens(const Item& item, Staged<T, head_dim>& staged,
     refill(1, place);
   }
   const float scale = arguments.scale * float_at(arguments.cache.keys.scales, blockIdx.x, 1);
-  stage_queries<Piece>(item, staged);
+  stage_queries<Piece>(arguments, item, staged);
   __syncthreads();
 
 #pragma unroll 1
   for (; start < end; start += stride) {
-    const Place after_next = place_of(start + 2 * stride);
     const auto advance = [&](int turn) __attribute__((always_inline)) {
-      if (turn + 2 < turns) {
-        refill(turn + 2, place);
-      } else if (start + stride < end) {
-        refill(turn + 2 - turns, next);
-      }
+      if (turn + 2 == turns) place = next;
+      if (turn + 1 == turns) next = place_of(start + 2 * stride);
+      if (turn + 2 < turns || start + stride < end) refill((turn + 2) % turns, place);
     };
 
     tile::Sums logits[Piece::token_tiles] = {};
@@ -186,16 +167,17 @@ ONCEJIT_DEVICE void stream_tokens(const Item& item, Staged<T, head_dim>& staged,
       advance(part);
     }
 
+    for_each(logits, [&](float& logit) { logit *= scale; });
+    if (arguments.softcap != 0)
+      for_each(logits, [&](float& logit) { logit = arguments.softcap * tanhf(logit); });
     tile::Operand<T> weights[Piece::token_tiles];
 #pragma unroll
     for (int line = 0; line < tile::lines; ++line) {
       const u32 row = row_tile * tile::size + tile::line(line);
-      const int oldest = item.oldest(row), newest = min(item.newest(row), end - 1);
+      const int oldest = item.oldest(arguments, row), newest = min(item.newest(arguments, row), end - 1);
 #pragma unroll
       for (int i = 0; i < Piece::token_tiles * tile::positions; ++i) {
         float& logit = logits[i / tile::positions].values[line][i % tile::positions];
-        logit *= scale;
-        if (arguments.softcap != 0) logit = arguments.softcap * tanhf(logit);
         const int token = start + i / tile::positions * tile::size + tile::position(i % tile::positions);
         if (token < oldest || token > newest) logit = minus_infinity();
       }
@@ -219,16 +201,14 @@ ONCEJIT_DEVICE void stream_tokens(const Item& item, Staged<T, head_dim>& staged,
       }
       advance(Piece::parts + part);
     }
-    place = next;
-    next = after_next;
   }
 }
 
 /// Joins the warps that share a row, in order, into the output or into the split's partial result.
 template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void finish(const Item& item, Staged<T, head_dim>& staged, const Running<head_dim>& running) {
+ONCEJIT_DEVICE void finish(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged,
+                           const Running<head_dim>& running) {
   constexpr int run = round_tiles * tile::lines;  // adjacent columns that one round has of each line lane
-  const Arguments& arguments = item.arguments;
   auto& results = staged.warp_results;
 #pragma unroll
   for (int round = 0; round < head_dim / round_columns; ++round) {
@@ -252,7 +232,7 @@ ONCEJIT_DEVICE void finish(const Item& item, Staged<T, head_dim>& staged, const 
     }
     __syncthreads();
 
-    const u32 staged_column = threadIdx.x * 4 % round_columns;
+    const u32 staged_column = opaque(threadIdx.x) * 4 % round_columns;
     const u32 column = Piece::value_column(staged_column / run, round * run + staged_column % run);
 #pragma unroll 1
     for (u32 row = threadIdx.x * 4 / round_columns;
@@ -264,9 +244,11 @@ ONCEJIT_DEVICE void finish(const Item& item, Staged<T, head_dim>& staged, const 
         part.add({load<float, 4>(&results.sums[source][staged_column]), results.largest[source],
                   results.total[source]});
       if (item.sequence.splits == 1) {
-        write_output<T>(arguments, item.sequence.first_query + item.query(row), item.head(row), column, part);
+        write_output<T>(arguments, item.sequence.first_query + item.query(arguments, row),
+                        item.head(arguments, row), column, part);
       } else {
-        float* parts = first_part(arguments, item.sequence, item.number, item.query(row), item.head(row));
+        float* parts = first_part(arguments, item.sequence, item.number, item.query(arguments, row),
+                                  item.head(arguments, row));
         store_part(parts + item.split * arguments.part_floats, column, part);
       }
     }
@@ -274,27 +256,29 @@ ONCEJIT_DEVICE void finish(const Item& item, Staged<T, head_dim>& staged, const 
   __syncthreads();
 }
 
+// CDNA's shared memory holds the widest queries only once.
+template <int head_dim>
+constexpr int resident_blocks = warp_size == 64 && head_dim > 128 ? 1 : portable::attention_blocks<head_dim>;
+
 // blockIdx.x is the key head, so that the blocks which read one page run side by side.
 template <class T, class Cache, int head_dim>
-__global__ void __launch_bounds__(threads, portable::attention_blocks<head_dim>)
+__global__ void __launch_bounds__(threads, resident_blocks<head_dim>)
     paged_attention(const __grid_constant__ Arguments arguments) {
   using Element = typename CacheElement<T, Cache>::Type;
   using Loaded = Piece<T, Element, head_dim>;
   __shared__ Staged<T, head_dim> staged;
+  __shared__ Item item;
   wait_for_previous_kernel();
   release_next_kernel();
 
+  find_first(item, arguments, sizeof(Element));
 #pragma unroll 1
-  for (Cursor cursor = first_item(arguments, sizeof(Element)); cursor.cost_left > 0;) {
-    const Sequence sequence(arguments, cursor.sequence, sizeof(Element));
-    if (cursor.item < sequence.items()) {
-      const Item item(arguments, sequence, cursor);
-      Running<head_dim> running;
-      stream_tokens<Loaded>(item, staged, running);
-      finish<Loaded>(item, staged, running);
-      cursor.cost_left -= sequence.item_cost();
-    }
-    if (++cursor.item >= sequence.items()) cursor = {cursor.sequence + 1, 0, cursor.cost_left};
+  while (item.cost_left > 0) {
+    Running<head_dim> running;
+    stream_tokens<Loaded>(arguments, item, staged, running);
+    finish<Loaded>(arguments, item, staged, running);
+    if (threadIdx.x == 0) item.advance(arguments, sizeof(Element));
+    __syncthreads();
   }
 }
 

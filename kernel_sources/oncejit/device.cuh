@@ -72,6 +72,17 @@ ONCEJIT_DEVICE float quick_inverse(float value) {
 #endif
 }
 
+/// The same value, but the compiler forgets what it is. What follows from it is then worked out here, not
+/// before the loops around, where it would hold registers all the while.
+ONCEJIT_DEVICE u32 opaque(u32 value) {
+#if defined(ONCEJIT_CUDA)
+  asm volatile("" : "+r"(value));
+#elif defined(ONCEJIT_HIP)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// A kernel launched with `overlap` calls this before it touches memory that earlier kernels use.
 ONCEJIT_DEVICE void wait_for_previous_kernel() {
 #if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 900

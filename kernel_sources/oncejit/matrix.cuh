@@ -4,6 +4,7 @@
 // and sums share that layout, so one product's result is the next one's operand with no exchange among lanes.
 #pragma once
 
+#include <oncejit/device.cuh>
 #include <oncejit/matrix_instructions.cuh>
 
 namespace oncejit::tile {
@@ -25,8 +26,9 @@ constexpr int positions = size / position_lanes;
 ONCEJIT_DEVICE int line_lane() { return lane_id() / position_lanes; }
 ONCEJIT_DEVICE int position_lane() { return lane_id() % position_lanes; }
 #else
-ONCEJIT_DEVICE int line_lane() { return lane_id() % line_lanes; }
-ONCEJIT_DEVICE int position_lane() { return lane_id() / line_lanes; }
+// AMD's compiler would keep all that follows from these in registers, to the point of spilling.
+ONCEJIT_DEVICE int line_lane() { return opaque(lane_id()) % line_lanes; }
+ONCEJIT_DEVICE int position_lane() { return opaque(lane_id()) % warp_size / line_lanes; }
 #endif
 
 /// The number in the tile of this lane's line or position `index`.
@@ -91,10 +93,11 @@ ONCEJIT_DEVICE void multiply_add(Sums& sums, const Operand<Float16<Format>>& x,
 #else
   // Each lane needs its whole line. Positions may come in any order that both operands share.
   u32 a[8], b[8];
+  const int own = lane_id() % line_lanes;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    a[i] = shuffle(y.pairs[i % 4][0], line_lane() + i / 4 * line_lanes);
-    b[i] = shuffle(x.pairs[i % 4][0], line_lane() + i / 4 * line_lanes);
+    a[i] = shuffle(y.pairs[i % 4][0], own + i / 4 * line_lanes);
+    b[i] = shuffle(x.pairs[i % 4][0], own + i / 4 * line_lanes);
   }
   detail::wmma_16x16x16<Format>(sums.values[0], a, b);
 #endif

@@ -43,7 +43,7 @@ ONCEJIT_DEVICE void mma_16x8x16(float (&d)[4], const u32 (&a)[4], const u32 (&b)
 /// An array as the vector that a builtin takes.
 template <class Element, class Word, int count>
 ONCEJIT_DEVICE auto registers(const Word (&words)[count]) {
-  typedef Element Registers __attribute__((ext_vector_type(sizeof words / sizeof(Element))));
+  typedef Element Registers __attribute__((ext_vector_type(count * sizeof(Word) / sizeof(Element))));
   return __builtin_bit_cast(Registers, words);
 }
 
@@ -69,6 +69,7 @@ ONCEJIT_DEVICE void wmma_16x16x16(float (&d)[8], const u32 (&a)[8], const u32 (&
   } else {
     sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(registers<short>(a), registers<short>(b), sums);
   }
+  asm volatile("" : "+v"(sums));  // or the product is put off, and its large operands pile up in registers
 #pragma unroll
   for (int i = 0; i < 8; ++i) d[i] = sums[i];
 }

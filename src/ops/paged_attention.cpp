@@ -156,7 +156,7 @@ void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
 
   const Kernel chosen = kernel(q.dtype, cache.k.dtype, head_dim);
   const DeviceInfo& info = chosen.device(device, arguments.stream);
-  const int blocks = head_dim <= 128 ? portable::attention_blocks<128> : portable::attention_blocks<256>;
+  const int blocks = head_dim <= 64 ? portable::attention_blocks<64> : portable::attention_blocks<256>;
   const std::int64_t shares =
       std::max<std::int64_t>(std::int64_t{info.multiprocessors} * blocks / kv_heads, 1);
   chosen.launch({.grid = {tokens > 0 ? kv_heads : 0, shares},

@@ -67,6 +67,23 @@ def test_each_width_of_head_and_kind_of_cache_is_right(device, dtype, cache_dtyp
         Batch([70, 530], [5, 1], options=scales if cache_dtype else {}, **shape).check()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "cache_dtype", "head_dim"),
+    [(torch.float16, FLOAT8[0], 64), (torch.bfloat16, FLOAT8[1], 128), (torch.bfloat16, FLOAT8[2], 256)],
+)
+def test_every_8_bit_code_is_read_as_pytorch_reads_it(device, dtype, cache_dtype, head_dim):
+    """With one token, the output is that token's value."""
+    heads = 256 // head_dim
+    codes = torch.arange(256, dtype=torch.uint8).view(cache_dtype).view(1, 1, heads, head_dim)
+    values, first = codes.to(device), torch.zeros(1, 1, dtype=torch.int32, device=device)
+    q = torch.ones(1, heads, head_dim, dtype=dtype, device=device)
+    keys = torch.zeros_like(values.view(torch.uint8)).view(cache_dtype)
+    out = oncejit.torch.paged_attention(q, keys, values, first, first[0] + 1).cpu().float()
+    expected = codes[0].float()
+    assert torch.equal(out.isfinite(), expected.isfinite())
+    assert torch.equal(out[out.isfinite()], expected[expected.isfinite()])
+
+
 @pytest.mark.parametrize("layout", ["heads first", "columns first", "sliced", "misaligned", "every other"])
 def test_a_layout_changes_no_bit(device, layout):
     batch = Batch([40, 300], [2, 1], device=device)

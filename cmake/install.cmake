@@ -9,6 +9,11 @@ install(EXPORT oncejit NAMESPACE oncejit:: FILE oncejitConfig.cmake DESTINATION 
 write_basic_package_version_file(oncejitConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/oncejitConfigVersion.cmake DESTINATION ${package_dir})
 
+# For cgo, Cargo and Zig. Its paths count from its own place, so the installed folder can be moved.
+file(RELATIVE_PATH include_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/oncejit.pc.in oncejit.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/oncejit.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
 if(TARGET oncejit_cli)
   file(RELATIVE_PATH library_dir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   # One path for both places. CMake would pad a build's own with empty entries, which mean the working folder.

@@ -12,7 +12,7 @@ sort_files() {
     [[ -f $file ]] || die "$file: no such file. Name it from the top of the checkout."
     case $file in
       *.cpp) formatted+=("$file") compiled+=("$file") ;;
-      *.hpp | *.h | *.cu | *.cuh) formatted+=("$file") ;;
+      *.hpp | *.h | *.c | *.cu | *.cuh) formatted+=("$file") ;;
       *.py) python+=("$file") ;;
       scripts/*.sh) ((!$#)) || scripts+=(dev) ;; # checked as part of ./dev, which sources them
       dev | .ci/run | *.sh) scripts+=("$file") ;;

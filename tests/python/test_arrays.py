@@ -86,7 +86,7 @@ def freed():
         (freed, "has no memory"),
         (lambda: torch.ones(1, dtype=torch.complex64).conj().imag, "resolve_neg"),
         (lambda: torch.ones(4, dtype=torch.complex64).conj(), "dtype torch.complex64"),
-        (lambda: torch.ones(4).to(torch.float8_e4m3fn), "dtype torch.float8_e4m3fn"),
+        (lambda: torch.ones(4).to(torch.float8_e5m2fnuz), "dtype torch.float8_e5m2fnuz"),
         (lambda: np.ones(4, ">f4"), "byte order"),
         (lambda: torch.ones([1] * 7), "7 dimensions, and the limit is 6"),
         (lambda: torch.ones(8)[::2], r"f32\[4\] is not contiguous"),

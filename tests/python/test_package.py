@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_manuals_code_runs(device, run_python):
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("pytorch.md", "python.md"))
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("serving.md", "pytorch.md", "python.md"))
     blocks = re.findall(r"^```python\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
     assert len(blocks) >= 5
     run_python(

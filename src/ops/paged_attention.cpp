@@ -66,7 +66,7 @@ void check_rest(const PagedAttentionArguments& given) {
   if (given.window && *given.window < 1)
     attention_checks.refuse("window is {}, but counts the query's own token, so it is at least 1",
                             *given.window);
-  if (given.softcap && !(*given.softcap > 0 && std::isfinite(*given.softcap)))
+  if (given.softcap && (*given.softcap <= 0 || !std::isfinite(*given.softcap)))
     attention_checks.refuse("softcap is {}, but must be positive and finite; for none, leave it out",
                             *given.softcap);
   if (given.scale && !std::isfinite(*given.scale))

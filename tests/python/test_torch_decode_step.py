@@ -20,7 +20,13 @@ def inputs(device, tokens=3, heads=4, kv_heads=2, head_dim=64, width=64, page_si
     cos, sin = torch.randn(2, 9, width, device=device)
     caches = packed.new_full((tokens + 1, 2, page_size, kv_heads, head_dim), UNTOUCHED)
     return {
-        **{"q": q, "k": k, "v": v, "cos": cos, "sin": sin, "k_cache": caches[:, 0], "v_cache": caches[:, 1]},
+        "q": q,
+        "k": k,
+        "v": v,
+        "cos": cos,
+        "sin": sin,
+        "k_cache": caches[:, 0],
+        "v_cache": caches[:, 1],
         "positions": torch.randint(9, (tokens,), device=device),
         "slots": torch.randperm((tokens + 1) * page_size, device=device)[:tokens],
     }

@@ -11,9 +11,10 @@ def _allocate(q: Tensor, *rest: Any) -> Tensor:
     return empty_like(q)
 
 
-def _run(q: Tensor, *rest: Any) -> Tensor:
-    q_out = empty_like(q)
-    _native.decode_step(q, *rest, q_out)
+def _run(*inputs: Any) -> Tensor:
+    q_out = empty_like(inputs[0])
+    arguments = *inputs, q_out
+    _native.decode_step(*arguments)
     return q_out
 
 

@@ -13,7 +13,7 @@ def _allocate(q: Tensor, *rest: Any) -> Tensor:
 
 def _run(*inputs: Any) -> Tensor:
     q_out = empty_like(inputs[0])
-    arguments = *inputs, q_out
+    arguments: tuple[Any, ...] = *inputs, q_out
     _native.decode_step(*arguments)
     return q_out
 

@@ -15,7 +15,7 @@ def _run(*inputs: Any) -> tuple[Tensor, ...]:
     size = _native.paged_attention_workspace_size(q, k_cache, block_table, query_offsets)
     workspace = q.new_empty(size, dtype=float32) if size else None
     outputs = _allocate(q, return_lse)
-    arguments = *inputs[:-1], workspace, outputs[0], outputs[1] if return_lse else None
+    arguments: tuple[Any, ...] = *inputs[:-1], workspace, outputs[0], outputs[1] if return_lse else None
     _native.paged_attention(*arguments)
     return outputs
 

@@ -10,6 +10,7 @@
 #pragma oncejit kernel decode_step
 #pragma oncejit specialize T: f16 bf16
 #pragma oncejit specialize Cache: same f8_e4m3 f8_e4m3fnuz f8_e5m2
+#pragma oncejit expect sm_90 sm_100 sm_120: griddepcontrol.wait
 // clang-format on
 
 using namespace oncejit;
@@ -109,9 +110,10 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
   const bool scaled = kind > 0 && pages.scales.data != nullptr;
   const float scale =
       scaled ? *reinterpret_cast<const float*>(pages.scales.data + head * pages.scales.column_stride) : 1;
-  ONCEJIT_REQUIRE(position.below(arguments.table_rows), "decode_step: a position lies outside cos and sin");
-  const Reader<vectorized> cos(arguments.cos, position.low, rotated, angle);
-  const Reader<vectorized> sin(arguments.sin, position.low, rotated, angle);
+  const bool has_angles = position.below(arguments.table_rows), padding = slot.negative(arguments.slots);
+  ONCEJIT_REQUIRE(has_angles || padding, "decode_step: a position lies outside cos and sin");
+  const Reader<vectorized> cos(arguments.cos, position.low, has_angles ? rotated : 0, angle);
+  const Reader<vectorized> sin(arguments.sin, position.low, has_angles ? rotated : 0, angle);
 
   float squares = 0;
 #pragma unroll
@@ -137,7 +139,7 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
   if (kind == 0) {
     const i64 stride = arguments.q_out.column_stride;
     write<T, vectorized>(head_at(arguments.q_out, token, head) + first * stride, stride, count, values);
-  } else if (!slot.negative(arguments.slots)) {
+  } else if (!padding) {
     const auto [page, place] = divide(slot.low, arguments.cache.page_size);
     ONCEJIT_REQUIRE(slot.below(1U << 31) && page < arguments.cache.pages,
                     "decode_step: a slot lies outside the cache");

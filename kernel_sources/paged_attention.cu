@@ -13,6 +13,7 @@
 #pragma oncejit specialize Cache: same f8_e4m3 f8_e4m3fnuz f8_e5m2
 #pragma oncejit specialize head_dim: 64 128 256  // the least that holds the real one
 #pragma oncejit expect sm_80 sm_86 sm_89 sm_90 sm_100 sm_120 paged_attention: mma.sync
+#pragma oncejit expect sm_90 sm_100 sm_120 paged_attention paged_attention_merge: griddepcontrol.wait
 #pragma oncejit expect gfx90a gfx942 paged_attention: v_mfma
 #pragma oncejit expect gfx1100 paged_attention: v_wmma
 // clang-format on
@@ -23,6 +24,10 @@ using namespace oncejit::attention;
 // The warps' sums meet in shared memory, this many tiles of columns at a time.
 constexpr int round_tiles = 4;
 constexpr int round_columns = round_tiles * tile::size;
+
+// Weights go to the matrix units times this, since f16 would lose the small ones, and gfx90a all below 2^-14.
+template <class T>
+constexpr float weight_boost = detail::is_same<T, f16> ? 16384 : 1;
 
 template <class T, int head_dim>
 union Staged {
@@ -185,7 +190,8 @@ ONCEJIT_DEVICE void stream_tokens(const Arguments& arguments, const Item& item, 
 #pragma unroll
       for (int i = 0; i < Piece::token_tiles * tile::positions; i += 2) {
         const float* two = &logits[i / tile::positions].values[line][i % tile::positions];
-        weights[i / tile::positions].set_two(line, i % tile::positions, two[0], two[1]);
+        weights[i / tile::positions].set_two(line, i % tile::positions, two[0] * weight_boost<T>,
+                                             two[1] * weight_boost<T>);
       }
     }
 
@@ -227,7 +233,8 @@ ONCEJIT_DEVICE void finish(const Arguments& arguments, const Item& item, Staged<
         const u32 position = tile::position(i % tile::positions);
         results.sums[own][position % tile::line_lanes * run + column_tile * tile::lines +
                           position / tile::line_lanes] =
-            running.sums[round * round_tiles + column_tile].values[line][i % tile::positions];
+            running.sums[round * round_tiles + column_tile].values[line][i % tile::positions] *
+            (1 / weight_boost<T>);
       }
     }
     __syncthreads();

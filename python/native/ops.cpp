@@ -159,6 +159,8 @@ std::int64_t paged_attention_workspace_size(handle q, handle k_cache, handle blo
 }
 
 ops::PagedCache cache_from(handle k_cache, handle v_cache, handle k_scale, handle v_scale) {
+  if (PyFloat_Check(k_scale.ptr()) || PyFloat_Check(v_scale.ptr()))
+    refuse("k_scale or v_scale is a number, but each must be an f32 tensor on the cache's device");
   return {tensor_from(k_cache), tensor_from(v_cache), tensor_from(k_scale), tensor_from(v_scale)};
 }
 

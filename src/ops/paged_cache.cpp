@@ -33,8 +33,10 @@ void check_paged(const Checks& checks, const Tensor& q, const PagedCache& cache)
   const Tensor& k = cache.k;
   if (k.rank != 4 || k.shape[3] != head_dim || (k.dtype != q.dtype && !is_float8(k.dtype))) {
     checks.refuse(
-        "k_cache is {}, but for q of {} it must be [pages, page_size, kv_heads, {}], of {} or an 8-bit float",
-        to_string(k), to_string(q), head_dim, name_of(q.dtype));
+        "k_cache is {}, but for q of {} it must be [pages, page_size, kv_heads, {}], of {} or an 8-bit "
+        "float{}",
+        to_string(k), to_string(q), head_dim, name_of(q.dtype),
+        k.dtype == u8 ? "; view its bytes as one" : "");
   }
   checks.alike({"v_cache", cache.v}, {"k_cache", k});
   if (k.shape[2] < 1 || q.shape[1] < 1 || q.shape[1] % k.shape[2] != 0) {

@@ -5,7 +5,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include <oncejit/ops/paged_attention.hpp>
+#include <oncejit/ops/decode_step.hpp>
 
 #include "support/matrix_units.hpp"
 #include "support/test_tensor.hpp"
@@ -98,4 +98,47 @@ TEST_CASE("paged attention agrees with float64 on each kind of matrix instructio
     CHECK(worst <= 2 * test::rounding_error(dtype, 1));
   }
   CHECK(engine.counters().compiles == 1);
+}
+
+TEST_CASE("the decode step and attention give in place what they give out of place") {
+  const test::Sandbox sandbox;
+  Engine engine(sandbox.options(GENERATE(from_range(test::backends()))));
+  std::mt19937 random(5);
+  const TestMemory q(engine, bf16, std::int64_t{2} * heads * 64, random);
+  const TestMemory apart(engine, bf16, std::int64_t{2} * heads * 64, random);
+  const TestMemory inputs(engine, bf16, 1024, random);
+  const TestMemory stored(engine, bf16, std::int64_t{2} * 300 * kv_heads * 64, random);
+  const Buffer integers = engine.upload(std::array{0, 1, 300, 7});
+  const ops::Tensor numbers(integers.data(), i32, {4});
+  const ops::PagedCache cache{
+      .k = stored.view({1, 300, kv_heads, 64}),
+      .v = stored.view({1, 300, kv_heads, 64}, {}, std::int64_t{300} * kv_heads * 64)};
+
+  for (const TestMemory* memory : {&apart, &q}) {
+    ops::DecodeStep(engine).forward({.q = q.view({2, heads, 64}),
+                                     .k = inputs.view({2, kv_heads, 64}),
+                                     .v = inputs.view({2, kv_heads, 64}, {}, 256),
+                                     .cos = inputs.view({2, 64}, {}, 512),
+                                     .sin = inputs.view({2, 64}, {}, 768),
+                                     .positions = numbers.sliced(0, 0, 2),
+                                     .slots = numbers.sliced(0, 0, 2),
+                                     .cache = cache,
+                                     .q_out = memory->view({2, heads, 64})});
+  }
+  REQUIRE(q.now() == apart.now());
+  REQUIRE(q.now() != q.before());
+
+  ops::PagedAttentionArguments given{.q = q.view({2, heads, 64}),
+                                     .cache = cache,
+                                     .block_table = {integers.data(), i32, {2, 1}, {0, 0}},
+                                     .seq_lens = numbers.sliced(0, 2, 2)};
+  const TestMemory workspace(engine, f32, ops::PagedAttention::workspace_size(given), random);
+  given.workspace = workspace.view({std::ssize(workspace.before())});
+  const auto rotated = q.now();
+  for (const TestMemory* memory : {&apart, &q}) {
+    given.out = memory->view({2, heads, 64});
+    ops::PagedAttention(engine).forward(given);
+  }
+  CHECK(q.now() == apart.now());
+  CHECK(q.now() != rotated);
 }

@@ -128,6 +128,37 @@ def test_every_value_reaches_an_8_bit_cache_as_pytorch_rounds_it_and_saturates(d
         assert wrong.sum() <= (0 if name == "v" else 2)  # a fused multiply-add may tip k's rounding
 
 
+def test_padding_may_have_any_position(device):
+    given = inputs(device)
+    expected = oncejit.torch.decode_step(**given)
+    given["slots"][:2] = -1
+    given["positions"][:2] = torch.tensor([-1, 2**31])
+    q = oncejit.torch.decode_step(**given)
+    assert torch.equal(q[2], expected[2])
+    assert q.isfinite().all()
+
+
+def test_slots_past_four_gibibytes_are_reached(device):
+    given = inputs(device, tokens=1, page_size=1)
+    given["slots"][0] = 1
+    oncejit.torch.decode_step(**given)
+    room = given["q"].new_empty(2**31 + 2**10)  # memory that is never touched costs nothing
+    k_cache, v_cache = room.as_strided((2, 2, 1, 2, 64), (256, 2**31, 128, 64, 1)).zero_()
+    oncejit.torch.decode_step(**given | {"k_cache": k_cache, "v_cache": v_cache})
+    assert torch.equal(k_cache[1], given["k_cache"][1])
+    assert torch.equal(v_cache[1], given["v_cache"][1])
+
+
+def test_a_call_of_more_threads_than_one_launch_holds_reaches_its_last_token(cuda):
+    given = inputs(cuda, tokens=2, heads=1, kv_heads=1, head_dim=2, width=2)
+    given["slots"][0] = -1
+    expected = oncejit.torch.decode_step(**given)
+    tokens = 2**31 // 3 + 2
+    for name in ("q", "k", "v", "positions", "slots"):
+        given[name] = torch.cat([given[name][:1].expand(tokens - 1, *given[name].shape[1:]), given[name][1:]])
+    assert torch.equal(oncejit.torch.decode_step(**given)[-2:], expected)
+
+
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
@@ -191,6 +222,38 @@ def test_a_compiled_layer_is_one_graph_and_writes_the_cache(device):
                 (compiled(*ours), ours), (layer(*eager), eager), rtol=0, atol=0, equal_nan=True
             )
     assert seen.specializations == 2
+
+
+@pytest.mark.parametrize("heads_first", [False, True])
+def test_inductor_writes_to_the_right_part_of_a_pool(device, heads_first):
+    def step(given, pool, number):
+        k_cache, v_cache = (
+            pool[number].transpose(2, 3).unbind(1) if heads_first else pool[:, number].unbind(1)
+        )
+        return oncejit.torch.decode_step(**given, k_cache=k_cache, v_cache=v_cache)
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    given = {name: each for name, each in inputs(device).items() if "cache" not in name}
+    for pages, number in ((11, 2), (11, 1), (13, 2)):
+        ours, eager = (
+            given["q"].new_zeros((3, pages, 2, 2, 4, 64) if heads_first else (pages, 3, 2, 4, 2, 64))
+            for _ in range(2)
+        )
+        assert torch.equal(compiled(given, ours, number), step(given, eager, number))
+        assert torch.equal(ours, eager)
+
+
+def test_views_that_inductor_would_confuse_are_refused(device):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda given: oncejit.torch.decode_step(**given), fullgraph=True, backend="aot_eager"
+    )
+    given = inputs(device)
+    with pytest.raises(RuntimeError, match="several views of one tensor"):
+        compiled(given)
+    given["k_cache"] = given["k_cache"].clone()
+    assert torch.equal(compiled(given), oncejit.torch.decode_step(**given))
 
 
 def test_both_operations_pass_opcheck(device):

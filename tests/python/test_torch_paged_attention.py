@@ -53,6 +53,7 @@ def test_any_batch_is_as_accurate_as_plain_attention(device, data):
         (torch.bfloat16, None, [80, 96, 128]),
         (torch.float16, None, [130, 192, 256]),
         (torch.float16, FLOAT8[0], [64, 24]),
+        (torch.bfloat16, FLOAT8[0], [128]),
         (torch.bfloat16, FLOAT8[1], [128, 72]),
         (torch.bfloat16, FLOAT8[2], [256]),
     ],
@@ -60,7 +61,7 @@ def test_any_batch_is_as_accurate_as_plain_attention(device, data):
 def test_each_width_of_head_and_kind_of_cache_is_right(device, dtype, cache_dtype, head_dims):
     scales = {
         "k_scale": torch.tensor([0.5, 1.25], device=device),
-        "v_scale": torch.tensor(3.0, device=device),
+        "v_scale": torch.tensor([3.0, 0.75], device=device),
     }
     for head_dim in head_dims:
         shape = {"head_dim": head_dim, "dtype": dtype, "cache_dtype": cache_dtype, "device": device}
@@ -123,6 +124,27 @@ def test_a_whole_prompt_and_a_sequence_of_the_most_splits_are_right(device):
 
 def test_more_sequences_than_threads_each_get_their_turn(device):
     Batch([number * 7 % 5 for number in range(300)], kv_heads=1, group=1, device=device).check()
+
+
+def test_more_than_65535_sequences_are_reached(device):
+    batch = Batch([5, 300], kv_heads=1, group=1, device=device)
+    q, k_cache, v_cache, table, lengths = batch.tensors()
+    which = (torch.arange(70000, device=device) == 69999).long()
+    offsets = torch.cat([which.new_zeros(1), 1 + which])  # only the first and the last have a query
+    out = oncejit.torch.paged_attention(
+        q, k_cache, v_cache, table[which], lengths[which], query_offsets=offsets
+    )
+    assert torch.equal(out, batch.run()[0])
+
+
+def test_weights_too_small_for_f16_still_count(device):
+    batch = Batch([64], kv_heads=1, group=1, page_size=64, dtype=torch.float16, device=device)
+    page = batch.block_table[0, 0]
+    batch.q.fill_(1)
+    batch.k_cache[page], batch.v_cache[page] = 0, 60000
+    batch.k_cache[page, 0], batch.v_cache[page, 0] = 2.25, 0  # a logit of 18
+    expected = 63 * 60000 * torch.tensor(-18.0).exp().item()
+    assert batch.run()[0].flatten().tolist() == pytest.approx([expected] * 64, rel=2e-3)
 
 
 def test_sequences_may_share_pages(device):
@@ -188,6 +210,8 @@ def test_a_bad_index_stops_the_kernel(cpu, name, place, value, cause):
         ("q", lambda q: q[:1], "give query_offsets"),
         ("q", lambda q: q.repeat(1, 1, 5), "head_dim is 320"),
         ("k_cache", lambda k: k.half(), "of bf16 or an 8-bit float"),
+        ("k_cache", lambda k: k.byte(), "view its bytes as one"),
+        ("options", lambda _: {"v_scale": 1.0}, "v_scale is a number"),
         ("v_cache", lambda v: v[:1], "must be like k_cache"),
         ("block_table", lambda table: table.float(), "block_table is f32"),
         ("seq_lens", lambda lengths: lengths[:1], r"seq_lens is i32\[1\]"),

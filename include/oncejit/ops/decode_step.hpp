@@ -23,7 +23,7 @@ struct DecodeStepArguments {
   /// `[tokens]` of i32 or i64: each token's row of the tables.
   Tensor positions;
   /// `[tokens]` of i32 or i64: `page * page_size + place in the page`. A negative slot is padding, and is not
-  /// written. A slot past the cache, or a position outside the tables, stops the kernel.
+  /// written. Otherwise, a slot past the cache or a position outside the tables stops the kernel.
   Tensor slots;
   /// Gets k, normalized and rotated, and v. Values too large for an 8-bit float saturate.
   PagedCache cache;

@@ -1,14 +1,34 @@
 from typing import Any, Literal
 
 from torch import Tensor, empty_like, is_grad_enabled
+from torch._C import _is_alias_of
 
 from oncejit import _native
 from oncejit._errors import InvalidArgumentError
 from oncejit.torch._operation import define
 
 
-def _allocate(q: Tensor, *rest: Any) -> Tensor:
-    return empty_like(q)
+def _make_safe_to_write(cache: Any) -> None:
+    """Inductor writes to the wrong pages of two kinds of view. `cache` is a tracer's fake tensor."""
+    # It takes a symbolic offset for 0. Asking for a value makes that a constant of the graph.
+    if not isinstance(cache.storage_offset(), int):
+        for number in (*cache.shape, *cache.stride(), cache.storage_offset()):
+            int(number)
+    # And it rebuilds inputs that share memory from the offsets that it met first.
+    shapes = getattr(getattr(cache, "fake_mode", None), "shape_env", None)
+    tracked = getattr(shapes, "tracked_fakes", None) or ()
+    inputs = {id(each.fake): each.fake for each in tracked if getattr(each.source, "member", "") != "_base"}
+    if sum(isinstance(each, Tensor) and _is_alias_of(each, cache) for each in inputs.values()) > 1:
+        raise InvalidArgumentError(
+            "decode_step: torch.compile cannot safely write to caches that reach it as several views of one "
+            "tensor; give the compiled function that tensor and slice it there, or allocate each cache by itself"
+        )
+
+
+def _allocate(*inputs: Any) -> Tensor:
+    for cache in inputs[6:8]:
+        _make_safe_to_write(cache)
+    return empty_like(inputs[0])
 
 
 def _run(*inputs: Any) -> Tensor:

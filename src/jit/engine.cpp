@@ -73,12 +73,7 @@ CompilerInfo Engine::compiler(Platform platform) const {
   return {toolchain.description, toolchain.file};
 }
 
-std::vector<DeviceInfo> Engine::devices() const try {
-  return state_->runtime().devices();
-} catch (const Error& error) {
-  if (error.code() != Errc::unavailable) throw;
-  return {};
-}
+std::vector<DeviceInfo> Engine::devices() const { return state_->devices(); }
 
 const DeviceInfo& Engine::device(Device device, Stream stream) const {
   return state_->context(device, stream).info();

@@ -51,8 +51,7 @@ EngineState::EngineState(const Options& options)
              .shared = options.cache_shared == true,
              .lock_timeout = options.lock_timeout,
              .warn = [this](const std::string& line) { reporter_.log(LogLevel::warn, line); }}),
-      fetcher_(options_, disk_, reporter_, background_),
-      platform_(options.emulate != 0 ? Platform::host : Platform::cuda) {
+      fetcher_(options_, disk_, reporter_, background_) {
   options_.log_sink = nullptr;
   options_.on_event = nullptr;
 }
@@ -95,29 +94,6 @@ LoadedTemplate& EngineState::add_declared(Recipe&& recipe) {
     storms_.declare(recipe);
   }
   return add(std::move(recipe));
-}
-
-Runtime& EngineState::open_runtime() {
-  const base::NoFork no_fork;
-  Runtime& runtime =
-      platform_ == Platform::host ? emulator_runtime(options_.emulate.value_or(0)) : cuda_runtime();
-  runtime_.store(&runtime, std::memory_order_release);
-  return runtime;
-}
-
-void EngineState::refuse_platform(Platform wanted) const {
-  if (wanted == Platform::host) {
-    throw Error(Errc::invalid_argument,
-                "the data is on the CPU, and kernels run on the GPU; move it there, or set "
-                "ONCEJIT_EMULATE=32 to test "
-                "without one");
-  }
-  if (platform_ == Platform::host) {
-    throw Error(Errc::invalid_argument,
-                "the data is on a GPU, and this engine runs on the emulator; unset ONCEJIT_EMULATE, or move "
-                "it to the CPU");
-  }
-  throw Error(Errc::unavailable, "this release compiles for AMD GPUs but does not launch on them");
 }
 
 CountersByTemplate EngineState::counters() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -9,7 +8,7 @@
 #include "base/background.hpp"
 #include "cache/disk_store.hpp"
 #include "jit/deploy/recorder.hpp"
-#include "jit/devices/runtime.hpp"
+#include "jit/devices/runtime_choice.hpp"
 #include "jit/fetcher.hpp"
 #include "jit/loaded_template.hpp"
 #include "jit/storm.hpp"
@@ -45,18 +44,10 @@ class EngineState {
   /// The same for a template that a manifest names, which is no part of a storm.
   LoadedTemplate& add_declared(Recipe&& recipe);
 
-  /// The emulator where it was asked for, else the GPU's driver. Throws `Errc::unavailable` where there is
-  /// none.
-  Runtime& runtime() {
-    Runtime* runtime = runtime_.load(std::memory_order_acquire);
-    return runtime != nullptr ? *runtime : open_runtime();
-  }
-  Context& context(const Device& device, Stream stream) {
-    if (device.platform && *device.platform != platform_) refuse_platform(*device.platform);
-    return runtime().context(device.index, stream);
-  }
+  std::vector<DeviceInfo> devices() { return runtimes_.devices(); }
+  Context& context(const Device& device, Stream stream) { return runtimes_.context(device, stream); }
+  [[nodiscard]] bool emulated() const { return runtimes_.emulated(); }
 
-  [[nodiscard]] bool emulated() const { return platform_ == Platform::host; }
   /// Runs slow work that the caller waits for. Never call it inside a `NoFork`.
   void run_blocking(const std::function<void()>& work) const {
     options_.run_blocking ? options_.run_blocking(work) : work();
@@ -69,8 +60,6 @@ class EngineState {
  private:
   explicit EngineState(const Options& options);
   void wind_down();
-  Runtime& open_runtime();
-  [[noreturn]] void refuse_platform(Platform wanted) const;
   CountersByTemplate take_unsaved_counters();
 
   Options options_;  // without the callbacks that `reporter_` holds
@@ -79,8 +68,7 @@ class EngineState {
   base::Background background_;
   Fetcher fetcher_;
   Recorder recorder_{options_.record.value_or(""), reporter_};
-  Platform platform_;
-  std::atomic<Runtime*> runtime_{nullptr};
+  RuntimeChoice runtimes_{options_.emulate.value_or(0)};
 
   mutable base::Mutex mutex_;  // guards all below
   std::map<Hash, LoadedTemplate> templates_;

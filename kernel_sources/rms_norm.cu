@@ -144,7 +144,10 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
   for (u32 first_row = blockIdx.x * blockDim.y; first_row < space.count;
        first_row += rows_at_once, turn ^= 1) {
     const u32 row = first_row + threadIdx.y;
-    const Columns columns = columns_of<T, vectors>(blockIdx.y, row < space.count ? space.width : 0);
+    // The added bit is 0. It keeps AMD's compiler from working out every column's address before the loop,
+    // for which 64 lanes leave too few registers.
+    const u32 own_tile = blockIdx.y + (warp_size == 64 ? first_row >> 31 : 0);
+    const Columns columns = columns_of<T, vectors>(own_tile, row < space.count ? space.width : 0);
     Tile<T, vectors> x, upstream, result;
     x.load(row_at(space, common.x, row), columns);
     upstream.load(row_at(space, arguments.out_gradient, row), columns);

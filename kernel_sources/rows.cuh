@@ -58,8 +58,9 @@ struct Tile {
     if (row.vectorized) {
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        if (columns.of(i) < columns.end)
-          vectors[i] = oncejit::load<T, width>(reinterpret_cast<const T*>(row.start) + columns.of(i));
+        if (columns.of(i) >= columns.end) continue;
+        vectors[i] = oncejit::load<T, width>(reinterpret_cast<const T*>(row.start) + columns.of(i));
+        keep_whole();
       }
       return;
     }
@@ -80,8 +81,9 @@ struct Tile {
     if (row.vectorized) {
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        if (columns.of(i) < columns.end)
-          oncejit::store(reinterpret_cast<T*>(row.start) + columns.of(i), vectors[i]);
+        if (columns.of(i) >= columns.end) continue;
+        oncejit::store(reinterpret_cast<T*>(row.start) + columns.of(i), vectors[i]);
+        keep_whole();
       }
       return;
     }
@@ -110,6 +112,12 @@ struct Tile {
   }
 
  private:
+  /// With one vector of floats both paths end alike, and AMD's compiler would merge their last accesses,
+  /// which cuts the vector in two. It moves nothing past this.
+  static ONCEJIT_DEVICE void keep_whole() {
+    if constexpr (count == 1 && sizeof(T) == 4) asm volatile("");
+  }
+
   /// Registers cannot be indexed, so a loop that is kept small passes the vectors through one end.
   ONCEJIT_DEVICE void move_down() {
 #pragma unroll

@@ -82,7 +82,8 @@ struct EntryPoint {
   std::string name;    // as declared
   std::string symbol;  // as the binary exports it
   std::vector<ValueType> parameters;
-  /// What the compiler reported, such as `registers`, `spill_bytes`, `shared_bytes` and `warp_size`.
+  /// What the compiler reported, such as `registers`, `spill_bytes`, `shared_bytes`, `warp_size` and
+  /// `matrix_instructions`.
   std::vector<std::pair<std::string, std::uint64_t>> resources;
 
   bool operator==(const EntryPoint&) const = default;

@@ -27,6 +27,12 @@ class Mutex {
     NoFork::enter();
     mutex_.lock();
   }
+  bool try_lock() {
+    NoFork::enter();
+    const bool locked = mutex_.try_lock();
+    if (!locked) NoFork::leave();
+    return locked;
+  }
   void unlock() {
     mutex_.unlock();
     NoFork::leave();

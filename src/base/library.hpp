@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string_view>
 
 namespace oncejit::base {
 
@@ -18,6 +20,12 @@ class Library {
   void* handle_;
 };
 
+/// The first library in this process whose file's name starts with `stem`.
+std::optional<std::filesystem::path> loaded_library(std::string_view stem);
+
+/// The file that holds this code: oncejit's library, or a program that it is linked into.
+std::filesystem::path own_file();
+
 }  // namespace oncejit::base
 
 #define ONCEJIT_QUOTE(name) #name
@@ -27,3 +35,8 @@ class Library {
 #define ONCEJIT_IMPORT(function)   \
   decltype(&::function) function = \
       reinterpret_cast<decltype(&::function)>(library.symbol(ONCEJIT_QUOTE(function)))
+
+/// The same for a vendor whose headers a build may lack, so the type is spelt out. tests/fake_hip proves
+/// each one against the header.
+#define ONCEJIT_IMPORT_AS(Result, function, ...) \
+  Result (*function)(__VA_ARGS__) = reinterpret_cast<Result (*)(__VA_ARGS__)>(library.symbol(#function))

@@ -16,12 +16,12 @@ namespace oncejit::base {
 namespace {
 
 /// Unlike a pipe, a file in memory never fills up, and a forked child that inherits it holds nobody up.
-File capture_file() {
-  const File created(::memfd_create("oncejit-output", MFD_CLOEXEC));
+File memory_file() {
+  const File created(::memfd_create("oncejit-stream", MFD_CLOEXEC));
   // Where this process has closed a standard stream, the file must not take that stream's number.
   File file(created ? ::fcntl(created.descriptor(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1);
   if (!file || ::fcntl(file.descriptor(), F_SETFL, O_APPEND) != 0) {
-    fail(Errc::io, "cannot capture a program's output: {}", system_message());
+    fail(Errc::io, "cannot make a program's standard streams: {}", system_message());
   }
   return file;
 }
@@ -50,16 +50,19 @@ bool reap(pid_t id, int& status) { return TEMP_FAILURE_RETRY(::waitpid(id, &stat
 
 }  // namespace
 
-Process::Process(const Command& command) : output_(capture_file()), errors_(capture_file()) {
+Process::Process(const Command& command) : output_(memory_file()), errors_(memory_file()) {
   auto arguments = command.arguments;
   auto variables = environment_of(command);
   const char* program = arguments.at(0).c_str();
   const auto argument_list = null_terminated(arguments);
   const auto variable_list = null_terminated(variables);
+  const File input = memory_file();
+  input.write(command.input);
+  ::lseek(input.descriptor(), 0, SEEK_SET);
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDIN_FILENO);
   ::posix_spawn_file_actions_adddup2(&actions, output_.descriptor(), STDOUT_FILENO);
   ::posix_spawn_file_actions_adddup2(&actions, errors_.descriptor(), STDERR_FILENO);
   if (!command.working_dir.empty())

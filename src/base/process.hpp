@@ -19,6 +19,7 @@ struct Command {
   std::map<std::string, std::optional<std::string>> environment;
   bool inherit_environment = true;
   std::filesystem::path working_dir;  // empty: this process's
+  std::string input;                  // all of its standard input
 };
 
 struct Finished {
@@ -27,7 +28,7 @@ struct Finished {
   std::string errors;
 };
 
-/// A running program, with nothing on its standard input. One that nobody waited for is killed.
+/// A running program. One that nobody waited for is killed.
 class Process {
  public:
   /// Throws `Errc::io` where the program cannot be started.

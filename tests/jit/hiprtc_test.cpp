@@ -1,5 +1,7 @@
 #include <dlfcn.h>
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
@@ -14,6 +16,7 @@
 #include "base/files.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
+#include "jit/compilers/hiprtc_worker.hpp"
 #include "jit/source/embedded.hpp"
 #include "support/sandbox.hpp"
 #include "support/scoped_variable.hpp"
@@ -109,18 +112,65 @@ TEST_CASE("HIPRTC reports the spills of a kernel with more live values than regi
 }
 
 TEST_CASE("HIPRTC's listing puts each instruction under its own kernel") {
-  const auto listing = installed_hiprtc()
-                           ->compile(job_of(R"(
+  const auto compiled = installed_hiprtc()->compile(job_of(R"(
       using Four = float __attribute__((ext_vector_type(4)));
       extern "C" __global__ void matrix(Four* sum, float a, float b) {
         *sum = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, *sum, 0, 0, 0);
       }
-      extern "C" __global__ void nothing() {})",
-                                            {"matrix", "nothing"}))
-                           .listing;
+      extern "C" __global__ void nothing() {}
+      extern "C" __attribute__((noinline)) __device__ Four outside(Four sum, float a) {
+        return __builtin_amdgcn_mfma_f32_16x16x4f32(a, a, sum, 0, 0, 0);
+      }
+      extern "C" __global__ void pass_on(Four* sum, float a) { *sum = outside(*sum, a); })",
+                                                           {"matrix", "nothing"}));
+  CHECK(resource(compiled.entry_points[0], "matrix_instructions") == 1);
+  CHECK(resource(compiled.entry_points[1], "matrix_instructions") == 0);
+  const std::string& listing = compiled.listing;
   CHECK_THAT(listing, StartsWith("matrix:\n"));
   CHECK_THAT(listing.substr(0, listing.find("nothing:")), ContainsSubstring("  v_mfma_f32_16x16x4"));
-  CHECK(listing.substr(listing.find("nothing:")) == "nothing:\n  s_endpgm\n");
+  CHECK_THAT(listing, ContainsSubstring("nothing:\n  s_endpgm\noutside:\n"));
+}
+
+TEST_CASE("a worker process gives what HIPRTC gives in this one: code, warnings and refusals") {
+  const auto compiler = installed_hiprtc();
+  const auto in_worker = [&](const jit::CompileJob& job) {
+    return jit::compile_in_worker(compiler->toolchain(), job);
+  };
+  auto job =
+      job_of("#include \"part.h\"\n__global__ void fill(int* out) { *out = VALUE; }", {"fill"}, "gfx90a");
+  job.headers = {{"part.h", "#warning careful"}};
+  job.options = {"-DVALUE=3"};
+  const auto here = compiler->compile(job);
+  const auto there = in_worker(job);
+  CHECK((std::tie(there.code, there.listing, there.entry_points) ==
+         std::tie(here.code, here.listing, here.entry_points)));
+  CHECK_THAT(there.log, ContainsSubstring("part.h:1:2: warning: careful"));
+  CHECK_THAT(refusal(Errc::compile_failed, [&] { in_worker(job_of("int x = missing;")); }),
+             StartsWith("main.cu:1:9: error"));
+  CHECK_THAT(refusal(Errc::invalid_argument, [&] { in_worker(job_of(fill_kernel, {"fill"}, "gfx999")); }),
+             ContainsSubstring("does not know gfx999"));
+
+  const test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
+  CHECK_THAT(refusal(Errc::io, [&] { in_worker(job); }), ContainsSubstring("have changed"));
+}
+
+TEST_CASE("a compile does not wait for one that HIPRTC is busy with") {
+  // The first compile reads a pipe, and so lasts until the pipe is closed.
+  const auto compiler = installed_hiprtc();
+  const base::TemporaryDir dir;
+  const auto pipe = dir.path() / "pipe.h";
+  REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
+  const auto start = [&](const std::string& first_line) {
+    return std::async(std::launch::async,
+                      [&compiler, job = job_of(first_line + fill_kernel)] { return compiler->compile(job); });
+  };
+  auto first = start("#include \"" + pipe.string() + "\"\n");
+  std::optional<base::File> writer(
+      ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));  // returns once HIPRTC has opened it
+  CHECK(start("").get().log.empty());
+  CHECK(first.wait_for(std::chrono::seconds(0)) == std::future_status::timeout);
+  writer.reset();
+  CHECK(!first.get().code.empty());
 }
 
 TEST_CASE("HIPRTC compiles the prelude without a warning, and the prelude knows the warp's width") {

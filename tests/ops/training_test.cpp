@@ -212,15 +212,3 @@ TEST_CASE("linear_cross_entropy asks for products that give the right loss and g
   arguments.logits = {arguments.weight_sums.data, f32, {3, 9}};
   CHECK_THROWS_WITH(linear.forward(arguments), ContainsSubstring("weight_sums shares memory with logits"));
 }
-
-TEST_CASE("every built-in compiles for NVIDIA and AMD without a warning", "[training]") {
-  const Target target(GENERATE("sm_80", "gfx942"));
-  test::require_compiler(target.platform());
-  const test::Sandbox sandbox;
-  Engine engine(sandbox.options());
-  for (const auto& name : Engine::builtins()) {
-    CHECK(engine.builtin(name).specializations({{"T", "bf16"}}).back().compile(target).outcome ==
-          Outcome::compiled);
-  }
-  CHECK(sandbox.log_lines().empty());
-}

@@ -1,11 +1,10 @@
 #include "jit/compilers/comgr.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/text.hpp"
+#include "jit/compilers/comgr_api.hpp"
 #include "jit/compilers/elf.hpp"
-#include "jit/compilers/hiprtc_api.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -59,27 +58,6 @@ std::string metadata_text(const ComgrApi& api, const MetadataNode& map, const ch
   check_comgr(api, api.amd_comgr_get_metadata_string(node.handle(), &size, text.data()));
   text.pop_back();  // the size counts a terminator
   return text;
-}
-
-std::set<std::string> function_names(const ComgrApi& api, std::string_view code) {
-  struct Found {
-    const ComgrApi& api;
-    std::set<std::string> names;
-  } functions{api, {}};
-  const auto visit = [](ComgrApi::Handle symbol, void* state) {
-    auto& found = *static_cast<Found*>(state);
-    const auto get = found.api.amd_comgr_symbol_get_info;
-    ComgrApi::SymbolType type{};
-    std::uint64_t length = 0;
-    get(symbol, ComgrApi::SymbolInfo::type, &type);
-    get(symbol, ComgrApi::SymbolInfo::name_length, &length);
-    std::string name(length, '\0');
-    const auto status = get(symbol, ComgrApi::SymbolInfo::name, name.data());
-    if (type == ComgrApi::SymbolType::function) found.names.insert(std::move(name));
-    return status;
-  };
-  check_comgr(api, api.amd_comgr_iterate_symbols(CodeObject(api, code).handle(), visit, &functions));
-  return std::move(functions.names);
 }
 
 /// What comgr's disassembler reads from and prints to.
@@ -148,9 +126,9 @@ std::string Comgr::disassemble(std::string_view code, std::string_view architect
                                  api.amd_comgr_create_disassembly_info, isa.c_str(), Disassembly::read,
                                  Disassembly::print, Disassembly::annotate);
   Disassembly state;
-  for (const auto& name : function_names(api, code)) {
-    state.listing += name + ":\n";
-    state.function = symbol_bytes(code, name).value_or("");
+  for (const auto& [name, bytes] : functions_in(code)) {
+    state.listing += base::format("{}:\n", name);
+    state.function = bytes;
     for (std::uint64_t address = 0, size = 0; address < state.function.size(); address += size) {
       const auto status =
           api.amd_comgr_disassemble_instruction(disassembler.handle(), address, &state, &size);

@@ -45,6 +45,29 @@ std::optional<std::string> build_id_among(std::string_view notes, std::size_t al
   return std::nullopt;
 }
 
+/// Calls `visit(name, type, bytes)` for each symbol that has bytes in the image.
+void for_each_symbol(std::string_view image, const auto& visit) {
+  const auto header = struct_at<Elf64_Ehdr>(image, 0);
+  if (!is_elf64(header)) return;
+  const auto section = [&](std::size_t index) { return struct_at<Elf64_Shdr>(image, header.e_shoff, index); };
+  const auto content = [&](const Elf64_Shdr& of) { return slice(image, of.sh_offset, of.sh_size); };
+
+  for (std::size_t i = 0; i < header.e_shnum; ++i) {
+    const auto table = section(i);
+    if (table.sh_type != SHT_SYMTAB && table.sh_type != SHT_DYNSYM) continue;
+    const auto symbols = content(table);
+    const auto names = content(section(table.sh_link));
+    for (std::size_t k = 0; k < symbols.size() / sizeof(Elf64_Sym); ++k) {
+      const auto symbol = struct_at<Elf64_Sym>(symbols, 0, k);
+      const auto home = section(symbol.st_shndx);
+      if (home.sh_type == SHT_NOBITS) continue;
+      const auto rest = slice(names, symbol.st_name, names.size());
+      visit(rest.substr(0, rest.find('\0')), ELF64_ST_TYPE(symbol.st_info),
+            slice(content(home), symbol.st_value - home.sh_addr, symbol.st_size));
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> build_id(const std::filesystem::path& file) {
@@ -64,26 +87,19 @@ std::optional<std::string> build_id(const std::filesystem::path& file) {
 }
 
 std::optional<std::string_view> symbol_bytes(std::string_view image, std::string_view name) {
-  const auto header = struct_at<Elf64_Ehdr>(image, 0);
-  if (!is_elf64(header)) return std::nullopt;
-  const auto section = [&](std::size_t index) { return struct_at<Elf64_Shdr>(image, header.e_shoff, index); };
-  const auto content = [&](const Elf64_Shdr& of) { return slice(image, of.sh_offset, of.sh_size); };
-  const std::string terminated = std::string(name) + '\0';
+  std::optional<std::string_view> found;
+  for_each_symbol(image, [&](std::string_view each, int /*type*/, std::string_view bytes) {
+    if (!found && each == name) found = bytes;
+  });
+  return found;
+}
 
-  for (std::size_t i = 0; i < header.e_shnum; ++i) {
-    const auto table = section(i);
-    if (table.sh_type != SHT_SYMTAB && table.sh_type != SHT_DYNSYM) continue;
-    const auto symbols = content(table);
-    const auto names = content(section(table.sh_link));
-    for (std::size_t k = 0; k < symbols.size() / sizeof(Elf64_Sym); ++k) {
-      const auto symbol = struct_at<Elf64_Sym>(symbols, 0, k);
-      if (slice(names, symbol.st_name, terminated.size()) != terminated) continue;
-      const auto home = section(symbol.st_shndx);
-      if (home.sh_type == SHT_NOBITS) return std::nullopt;
-      return slice(content(home), symbol.st_value - home.sh_addr, symbol.st_size);
-    }
-  }
-  return std::nullopt;
+std::map<std::string_view, std::string_view> functions_in(std::string_view image) {
+  std::map<std::string_view, std::string_view> functions;
+  for_each_symbol(image, [&](std::string_view name, int type, std::string_view bytes) {
+    if (type == STT_FUNC) functions.emplace(name, bytes);
+  });
+  return functions;
 }
 
 }  // namespace oncejit::jit

@@ -9,6 +9,8 @@
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/hiprtc_api.hpp"
 #include "jit/compilers/hiprtc_files.hpp"
+#include "jit/compilers/hiprtc_worker.hpp"
+#include "jit/compilers/listing.hpp"
 #include "jit/compilers/search.hpp"
 #include "jit/exit_gate.hpp"
 
@@ -123,7 +125,23 @@ class Hiprtc final : public Compiler {
         environment_(std::move(environment)) {}
 
   Compiled compile(const CompileJob& job) override {
+    if (const std::unique_lock lock(hiprtc_mutex, std::try_to_lock); lock) return compile_here(job);
+    std::ignore = ExitGatePass();  // no worker starts during exit, but exit need not wait for one
+    std::string why_no_worker;
+    try {
+      return compile_in_worker(toolchain(), job);
+    } catch (const Error& error) {
+      if (error.code() != Errc::io) throw;
+      why_no_worker = error.what();
+    }
     const std::scoped_lock lock(hiprtc_mutex);
+    Compiled compiled = compile_here(job);
+    compiled.log += base::format("\nthis compile had to wait for another, since {}", why_no_worker);
+    return compiled;
+  }
+
+ private:
+  Compiled compile_here(const CompileJob& job) {
     const ExitGatePass pass;
     load();
     // HIPRTC crashes on an architecture that comgr lacks.
@@ -142,10 +160,10 @@ class Hiprtc final : public Compiler {
         base::fail(Errc::compile_failed, "{} is not a kernel; declare it __global__", expression);
       compiled.entry_points.push_back(*kernel);
     }
+    count_matrix_instructions(compiled.listing, Platform::hip, compiled.entry_points);
     return compiled;
   }
 
- private:
   void load() {
     const std::string now = hiprtc_environment();
     const std::string& earlier = now != environment_ ? environment_ : environment_at_load();

@@ -7,7 +7,9 @@
 #include <climits>
 #include <cstring>
 
+#include "base/environment.hpp"
 #include "base/files.hpp"
+#include "base/library.hpp"
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
 #include "jit/compilers/search.hpp"
@@ -96,11 +98,22 @@ std::optional<fs::path> library_beside(const fs::path& library,
 
 }  // namespace
 
+std::optional<fs::path> find_rocm_library(std::string_view stem) {
+  const std::string plain = base::format("{}.so", stem);  // as PyTorch's wheels name them
+  const std::string newer = plain + ".7";
+  const std::string older = plain + ".6";
+  for (const auto& sibling :
+       {base::loaded_library("libamdhip64"), std::optional<fs::path>(base::environment("ONCEJIT_HIPRTC"))}) {
+    if (!sibling) continue;
+    if (auto found = library_beside(*sibling, {newer, older, plain})) return found;
+  }
+  return find_library({.file_names = {newer, older},
+                       .prefix_variables = {"ROCM_PATH", "HIP_PATH"},
+                       .prefixes = {ONCEJIT_ROCM_PREFIX, "/opt/rocm"}});
+}
+
 HiprtcFiles find_hiprtc_files(const fs::path& file) {
-  const auto found = !file.empty() ? file
-                                   : find_library({.file_names = {"libhiprtc.so.7", "libhiprtc.so.6"},
-                                                   .prefix_variables = {"ROCM_PATH", "HIP_PATH"},
-                                                   .prefixes = {ONCEJIT_ROCM_PREFIX, "/opt/rocm"}});
+  const auto found = !file.empty() ? file : find_rocm_library("libhiprtc");
   if (!found) {
     base::fail(Errc::unavailable,
                "HIPRTC is not installed; install ROCm (6 or later) or conda-forge's hip-runtime-amd and set "

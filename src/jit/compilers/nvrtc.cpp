@@ -11,6 +11,7 @@
 #include "cache/hasher.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
+#include "jit/compilers/listing.hpp"
 #include "jit/compilers/options.hpp"
 #include "jit/compilers/search.hpp"
 #include "jit/exit_gate.hpp"
@@ -152,6 +153,7 @@ class Nvrtc final : public Compiler {
       api.check(api.nvrtcGetLoweredName(program.handle(), kernel.c_str(), &symbol));
       compiled.entry_points.push_back(entry_point_in(log, symbol));
     }
+    count_matrix_instructions(compiled.listing, Platform::cuda, compiled.entry_points);
     return compiled;
   }
 

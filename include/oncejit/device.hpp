@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,7 +23,7 @@ struct Device {
   constexpr Device(Platform kind, int number) : platform(kind), index(number) {}
   bool operator==(const Device&) const = default;
 
-  std::optional<Platform> platform;  // where given, an engine that runs elsewhere refuses the work
+  std::optional<Platform> platform;  // by default the vendor whose GPUs the machine has, or the emulator
   int index;
 };
 
@@ -35,7 +37,13 @@ struct DeviceInfo {
   int warp_size = 0;
   int multiprocessors = 0;
   std::size_t max_shared_bytes = 0;  // for one block, static and dynamic together
+  std::string features;              // what an AMD GPU adds to its architecture's name: `sramecc+:xnack-`
 };
+
+/// How long the device takes for what `work` queues on the stream, and waits for that. An AMD GPU is timed
+/// with events, any other device by the host's clock, so queue a millisecond of work or more.
+ONCEJIT_API std::chrono::nanoseconds time_on(const DeviceInfo& device, Stream stream,
+                                             const std::function<void()>& work);
 
 struct Dim3 {
   constexpr Dim3() = default;
@@ -58,7 +66,7 @@ struct Launch {
   std::size_t shared_bytes = 0;  // dynamic shared memory; more than 48 KiB is opted into automatically
   Stream stream = nullptr;
   Device device;
-  Dim3 cluster;              // blocks in a thread block cluster (sm_90 and later)
+  Dim3 cluster;              // blocks in a thread block cluster (sm_90 and later; not on AMD)
   bool cooperative = false;  // all blocks are resident together, so the grid may synchronize
   bool overlap = false;      // programmatic dependent launch: may start before the previous kernel ends
 };

@@ -20,7 +20,8 @@ bool is_contiguous(const ops::Tensor& tensor) {
 }
 
 std::string describe_device(const Device& device) {
-  return device.platform == Platform::host ? "the CPU" : "GPU " + std::to_string(device.index);
+  if (device.platform == Platform::host) return "the CPU";
+  return (device.platform == Platform::hip ? "AMD GPU " : "GPU ") + std::to_string(device.index);
 }
 
 /// Turns arrays into pointers, and has them agree on the launch's device and stream.

@@ -1,4 +1,4 @@
-"""Finds the NVRTC that PyTorch's install brought, without importing PyTorch."""
+"""Finds the NVRTC or HIPRTC that PyTorch's install brought, without importing PyTorch."""
 
 import os
 import re
@@ -29,3 +29,10 @@ def installed_nvrtc() -> Path | None:
         return None
     names = [_WHEEL_FILES[major] for major in _cuda_majors() if major in _WHEEL_FILES]
     return next((file for name in names for file in _files_in("nvidia", name)), None)
+
+
+def installed_hiprtc() -> Path | None:
+    """The same for PyTorch on ROCm, whose wheel holds the whole of HIP."""
+    if os.environ.get("ONCEJIT_HIPRTC"):
+        return None
+    return next(iter(_files_in("torch", "lib/libhiprtc.so")), None)

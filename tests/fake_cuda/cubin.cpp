@@ -1,19 +1,11 @@
-// Reads a cubin on its own, so that the double does not take oncejit's word for a kernel's parameters.
-#include <elf.h>
-
-#include <cstring>
-
+// What a cubin says of its kernels.
+#include "fake_cuda/elf_sections.hpp"
 #include "fake_cuda/state.hpp"
 
 namespace fake_cuda {
 namespace {
 
-template <class T>
-T read_at(const char* address) {
-  T value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
+using doubles::read_at;
 
 /// `info` is a list of a format byte, an attribute byte and 16 bits: the value, or with format 4 its size.
 std::vector<std::size_t> parameter_sizes(std::string_view info) {
@@ -36,12 +28,7 @@ Cubin read_cubin(const char* image) {
   need(std::strncmp(image, ELFMAG, SELFMAG) == 0, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   const auto header = read_at<Elf64_Ehdr>(image);
   need(header.e_machine == EM_CUDA, CUDA_ERROR_INVALID_IMAGE);
-  const auto section = [&](std::size_t index) {
-    return read_at<Elf64_Shdr>(image + header.e_shoff + (index * header.e_shentsize));
-  };
-  std::map<std::string, Elf64_Shdr> sections;
-  for (std::size_t i = 0; i < header.e_shnum; ++i)
-    sections[image + section(header.e_shstrndx).sh_offset + section(i).sh_name] = section(i);
+  auto sections = doubles::sections_of(image);
   const auto content = [&](const Elf64_Shdr& of) {
     return std::string_view(image + of.sh_offset, of.sh_size);
   };

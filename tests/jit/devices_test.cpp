@@ -8,6 +8,7 @@
 
 #include "base/library.hpp"
 #include "base/text.hpp"
+#include "fake_cuda/bytes_of.hpp"
 #include "fake_cuda/fake_cuda.hpp"
 #include "support/rerun.hpp"
 #include "support/sandbox.hpp"
@@ -16,6 +17,7 @@ namespace oncejit::test {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+using doubles::bytes_of;
 
 bool ran_against_the_double() {
   require_compiler(Platform::cuda);
@@ -23,11 +25,6 @@ bool ran_against_the_double() {
 }
 
 void succeeds(CUresult result) { REQUIRE(result == CUDA_SUCCESS); }
-
-template <class T>
-std::string bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
 
 /// A program that uses the driver itself, beside an engine.
 struct CudaHost {

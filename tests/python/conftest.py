@@ -9,7 +9,8 @@ import torch
 
 import oncejit
 
-NO_GPU = "needs an NVIDIA GPU"
+NO_GPU = "needs a GPU"
+WARP_SIZE = int(os.environ.get("ONCEJIT_TEST_WARP_SIZE") or 32)
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +23,7 @@ def cache_dir(tmp_path_factory, request):
 def configured(device, cache_dir):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip(NO_GPU)
-    oncejit.configure(cache_dir=cache_dir, emulate=32 if device == "cpu" else 0)
+    oncejit.configure(cache_dir=cache_dir, emulate=WARP_SIZE if device == "cpu" else 0)
     return device
 
 

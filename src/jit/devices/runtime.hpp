@@ -48,6 +48,8 @@ class Context {
   virtual void write(void* memory, std::span<const std::byte> bytes) = 0;
   virtual void read(const void* memory, std::span<std::byte> bytes) = 0;
   virtual void synchronize(Stream stream) = 0;
+  /// As `time_on`. By default it reads the host's clock between two waits.
+  virtual std::chrono::nanoseconds time(Stream stream, const std::function<void()>& work);
 
  private:
   DeviceInfo info_;
@@ -70,8 +72,9 @@ class Runtime {
   virtual Context& context(int device, Stream stream) = 0;
 };
 
-/// Throws `Errc::unavailable` where there is no driver or no GPU.
+/// The first two throw `Errc::unavailable` where there is no driver or no GPU.
 Runtime& cuda_runtime();
+Runtime& hip_runtime();
 Runtime& emulator_runtime(int warp_size);
 
 }  // namespace oncejit::jit

@@ -21,7 +21,7 @@ class RuntimeChoice {
     return (runtime != nullptr ? *runtime : open(device.platform)).context(device.index, stream);
   }
 
-  /// None where there is no driver or no GPU.
+  /// Those that work goes to when no platform is named. None where there is no driver or no GPU.
   std::vector<DeviceInfo> devices();
 
   [[nodiscard]] bool emulated() const { return emulated_warp_size_ != 0; }

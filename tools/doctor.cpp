@@ -4,6 +4,7 @@
 #include "records.hpp"
 #include "rope_trial.hpp"
 #include "table.hpp"
+#include "trial.hpp"
 #include "wording.hpp"
 
 namespace oncejit::cli {
@@ -16,6 +17,8 @@ struct Check {
   std::string name;
   Status status;
   std::string detail;
+  std::optional<std::uint64_t> bytes_per_second;
+  std::vector<Check> operations;  // of a device
 };
 using Status = Check::Status;
 constexpr std::array status_names{"ok", "absent", "warning", "fault"};
@@ -80,18 +83,40 @@ Check check_compiler(Engine& engine, const char* name, const Target& target, Sta
   }
 }
 
-Check check_launch(Engine& engine, const DeviceInfo& device) {
-  const std::string name = format("device {}", device.index);
-  const std::string what = format("{} ({})", device.name, device.target.name());
+Check check_operation(Engine& engine, const DeviceInfo& device, const Operation& operation) {
+  Check check{operation.name, Status::ok, "matches float64"};
   try {
-    constexpr Shape shape{2, 17};
-    RopeTrial trial(engine, shape, RopeTrial::all_rows, device.index);
-    trial.step(shape, [&](const ops::RopeArguments& arguments) { ops::Rope(engine).forward(arguments); });
-    return {name, Status::ok, format("{} ran RoPE, and the results match float64", what)};
+    Trial trial(engine, device, Trial::Purpose::check);
+    operation.run(trial);
   } catch (const Error& error) {
-    return {name, error.code() == Errc::unavailable ? Status::warning : Status::fault,
-            format("{} did not pass a test launch: {}", what, error.what())};
+    check.detail = error.what();
+    check.status = error.code() == Errc::unavailable ? Status::warning : Status::fault;
+    if (error.code() != Errc::device) return check;
   }
+  if (!operation.worth_timing || device.target.platform() == Platform::host) return check;
+  try {
+    Trial trial(engine, device, Trial::Purpose::time);
+    operation.run(trial);
+    check.bytes_per_second = trial.bytes_per_second;
+  } catch (const Error& error) {  // another program may well hold the memory
+    check.status = std::max(check.status, Status::warning);
+    check.detail += format("; it was not timed: {}", error.what());
+  }
+  return check;
+}
+
+Check check_device(Session& session, Engine& engine, const DeviceInfo& device) {
+  Check check{format("device {}", device.index), Status::ok,
+              format("{} ({}{}{}), with warps of {} lanes", device.name, device.target.name(),
+                     device.features.empty() ? "" : ":", device.features, device.warp_size)};
+  const auto operations = built_in_operations();
+  for (const auto& operation : operations) {
+    session.progress(check.operations.size(), operations.size(), operation.name);
+    check.operations.push_back(check_operation(engine, device, operation));
+    check.status = std::max(check.status, check.operations.back().status);
+  }
+  session.progress(operations.size(), operations.size(), "");
+  return check;
 }
 
 std::vector<Check> run_checks(Session& session, const Options& options) {
@@ -122,8 +147,27 @@ std::vector<Check> run_checks(Session& session, const Options& options) {
   add_compiler("hiprtc", Target("gfx90a"), options.hiprtc != "");
   add_compiler("emulator", Target("emu32"), false);
   checks.push_back(driver);
-  for (const auto& device : devices) checks.push_back(check_launch(engine, device));
+  for (const auto& device : devices) checks.push_back(check_device(session, engine, device));
   return checks;
+}
+
+Json check_json(const Check& check) {
+  Json object = Json::object({{"name", check.name},
+                              {"status", status_names.at(static_cast<std::size_t>(check.status))},
+                              {"detail", check.detail}});
+  if (check.bytes_per_second) object.set("bytes_per_second", *check.bytes_per_second);
+  if (!check.operations.empty()) object.set("operations", Json::array(check.operations, check_json));
+  return object;
+}
+
+void add_rows(Table& table, const Check& check, const std::string& indent) {
+  const auto index = static_cast<std::size_t>(check.status);
+  std::string detail = check.detail;
+  std::ranges::replace(detail, '\n', ' ');
+  if (check.bytes_per_second)
+    detail += format("; {:.0f} GB/s", static_cast<double>(*check.bytes_per_second) / 1e9);
+  table.add({Cell(status_names.at(index), status_styles.at(index)), indent + check.name, detail});
+  for (const auto& operation : check.operations) add_rows(table, operation, "  ");
 }
 
 }  // namespace
@@ -138,11 +182,6 @@ void doctor(Session& session, const NoArguments& /*arguments*/) {
   }
 
   if (session.json) {
-    const auto check_json = [](const Check& check) {
-      return Json::object({{"name", check.name},
-                           {"status", status_names.at(static_cast<std::size_t>(check.status))},
-                           {"detail", check.detail}});
-    };
     session.out.json(Json::object({{"ok", faults.empty()},
                                    {"options", settings_json(in_force)},
                                    {"checks", Json::array(checks, check_json)}}));
@@ -153,11 +192,7 @@ void doctor(Session& session, const NoArguments& /*arguments*/) {
     variables.print(session.out);
     session.out.line();
     Table table({{}, {}, {"", Column::Kind::wrapped}});
-    for (auto [name, status, detail] : checks) {
-      const auto index = static_cast<std::size_t>(status);
-      std::ranges::replace(detail, '\n', ' ');
-      table.add({Cell(status_names.at(index), status_styles.at(index)), name, detail});
-    }
+    for (const auto& check : checks) add_rows(table, check, "");
     table.print(session.out);
   }
   session.out.flush();

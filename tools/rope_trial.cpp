@@ -19,15 +19,14 @@ std::int64_t rows(Shape shape) { return q_rows(shape) + (shape.batch * RopeTrial
 
 }  // namespace
 
-RopeTrial::RopeTrial(const Engine& engine, Shape largest, std::int64_t sample_rows, Device device)
+RopeTrial::RopeTrial(const Engine& engine, Shape largest, std::int64_t sample_rows)
     : engine_(engine),
-      device_(device),
       sample_rows_(sample_rows),
       pattern_(pattern_length),
       angles_(largest.seq * 2 * width),
-      input_(engine.allocate(bf16, rows(largest) * width, device)),
-      output_(engine.allocate(bf16, input_.size(), device)),
-      tables_(engine.allocate(bf16, angles_.size(), device)) {
+      input_(engine.allocate(bf16, rows(largest) * width)),
+      output_(engine.allocate(bf16, input_.size())),
+      tables_(engine.allocate(bf16, angles_.size())) {
   std::uniform_real_distribution<double> values(-1, 1);
   for (auto& element : pattern_) write_float(bf16, values(random_), &element);
   for (std::size_t first = 0; first < input_.size(); first += pattern_length) {
@@ -66,9 +65,9 @@ std::chrono::nanoseconds RopeTrial::step(Shape shape,
 
   const auto view = [&](const Buffer& buffer, std::int64_t first_row, std::int64_t heads) {
     return ops::Tensor(static_cast<std::uint16_t*>(buffer.data()) + (first_row * width), bf16,
-                       {shape.batch, heads, shape.seq, width}, {}, device_);
+                       {shape.batch, heads, shape.seq, width});
   };
-  const ops::Tensor tables(tables_.data(), bf16, {shape.seq, 2 * width}, {}, device_);
+  const ops::Tensor tables(tables_.data(), bf16, {shape.seq, 2 * width});
   const ops::RopeArguments arguments{.q = view(input_, 0, q_heads),
                                      .k = view(input_, q_rows(shape), k_heads),
                                      .cos = tables.sliced(1, 0, width),
@@ -77,7 +76,7 @@ std::chrono::nanoseconds RopeTrial::step(Shape shape,
                                      .k_out = view(output_, q_rows(shape), k_heads)};
   const auto start = std::chrono::steady_clock::now();
   launch(arguments);
-  engine_.synchronize(device_);
+  engine_.synchronize();
   const auto time = std::chrono::steady_clock::now() - start;
 
   for (const std::int64_t row : chosen) check_row(shape, row);

@@ -24,7 +24,7 @@ class RopeTrial {
 
   /// Each step checks `sample_rows` random rows of head_dim values, and the first and last of q and of k.
   /// With `all_rows` it checks everything.
-  RopeTrial(const Engine& engine, Shape largest, std::int64_t sample_rows, Device device = {});
+  RopeTrial(const Engine& engine, Shape largest, std::int64_t sample_rows);
   static constexpr std::int64_t all_rows = 0;
 
   /// Gives the time of `launch` and of the work that it queued. A wrong result throws.
@@ -37,7 +37,6 @@ class RopeTrial {
   void check_row(Shape shape, std::int64_t row);
 
   const Engine& engine_;
-  Device device_;
   std::int64_t sample_rows_;
   std::mt19937_64 random_{1};
   std::vector<std::uint16_t> pattern_;  // the input is this, over and over

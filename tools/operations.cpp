@@ -1,0 +1,278 @@
+// Each built-in operation at the sizes of a model, beside what it must give, worked out in float64.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include <oncejit/ops/cross_entropy.hpp>
+#include <oncejit/ops/gated.hpp>
+#include <oncejit/ops/rms_norm.hpp>
+#include <oncejit/ops/rope.hpp>
+
+#include "rope_trial.hpp"
+#include "trial.hpp"
+
+namespace oncejit::cli {
+namespace {
+
+constexpr std::int64_t heads = RopeTrial::q_heads;
+constexpr std::int64_t kv_heads = RopeTrial::k_heads;
+constexpr std::int64_t head_dim = RopeTrial::head_dim;
+constexpr std::int64_t model_width = heads * head_dim;
+constexpr float eps = 1e-6F;
+
+enum class Pass : std::uint8_t { forward, backward };
+
+/// `make(0)`, `make(1)` and so on, end to end. Each is a number or a row of them.
+Values table_of(std::int64_t count, const auto& make) {
+  Values all;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Values part{make(i)};
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+double dot(const Values& left, const Values& right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+double inverse_rms(const Values& row) {
+  return 1 / std::sqrt((dot(row, row) / static_cast<double>(row.size())) + eps);
+}
+
+Values normalized(const Values& row, const Values& weight) {
+  const double scale = inverse_rms(row);
+  return table_of(std::ssize(row), [&](std::int64_t i) { return row[i] * scale * weight[i]; });
+}
+
+/// The tables hold a value for each pair. Backward turns the other way.
+Values rotated(const Values& head, const Values& cos, const Values& sin, Pass pass = Pass::forward) {
+  constexpr std::int64_t pairs = head_dim / 2;
+  return table_of(head_dim, [&](std::int64_t i) {
+    const double sign = (i < pairs) == (pass == Pass::forward) ? -1 : 1;
+    return (head[i] * cos[i % pairs]) + (sign * head[(i + pairs) % head_dim] * sin[i % pairs]);
+  });
+}
+
+double log_sum_exp(const Values& logits) {
+  return std::log(std::accumulate(logits.begin(), logits.end(), 0.0,
+                                  [](double sum, double logit) { return sum + std::exp(logit); }));
+}
+
+template <Pass pass>
+void rope(Trial& trial) {
+  const std::int64_t seq = trial.rows_of(2 * model_width);
+  const Operand& q = trial.input(bf16, {1, heads, seq, head_dim});
+  const Operand& k = trial.input(bf16, {1, kv_heads, seq, head_dim});
+  const Operand& cos = trial.input(bf16, {seq, head_dim / 2});
+  const Operand& sin = trial.input(bf16, {seq, head_dim / 2});
+  const Operand& q_out = trial.output(bf16, {1, heads, seq, head_dim});
+  const Operand& k_out = trial.output(bf16, {1, kv_heads, seq, head_dim});
+  const ops::Rope operation(trial.engine);
+  const ops::RopeArguments arguments{
+      .q = q, .k = k, .cos = cos, .sin = sin, .q_out = q_out, .k_out = k_out, .rotary_dim = head_dim};
+  trial.run([&] { pass == Pass::forward ? operation.forward(arguments) : operation.backward(arguments); });
+  const auto reference = [&](const Operand& in) {
+    return table_of(in.shape[1] * seq, [&](std::int64_t row) {
+      return rotated(in.row(row), cos.row(row % seq), sin.row(row % seq), pass);
+    });
+  };
+  trial.expect("q", q_out, [&] { return reference(q); });
+  trial.expect("k", k_out, [&] { return reference(k); });
+}
+
+void rms_norm(Trial& trial) {
+  const std::int64_t rows = trial.rows_of(2 * model_width);
+  const Operand& x = trial.input(bf16, {rows, model_width});
+  const Operand& weight = trial.input(bf16, {model_width});
+  const Operand& out = trial.output(bf16, {rows, model_width});
+  const ops::RmsNorm operation(trial.engine);
+  trial.run([&] { operation.forward({.x = x, .weight = weight, .out = out, .eps = eps}); });
+  trial.expect("out", out, [&] {
+    return table_of(rows, [&](std::int64_t row) { return normalized(x.row(row), weight.values()); });
+  });
+}
+
+void rms_norm_backward(Trial& trial) {
+  const std::int64_t rows = trial.rows_of(2 * model_width);
+  const Operand& x = trial.input(bf16, {rows, model_width});
+  const Operand& weight = trial.input(bf16, {model_width});
+  const Operand& upstream = trial.input(bf16, {rows, model_width});
+  const Operand& x_gradient = trial.output(bf16, {rows, model_width});
+  const Operand& weight_gradient = trial.output(bf16, {model_width});
+  const ops::RmsNorm operation(trial.engine);
+  const Operand& workspace = trial.workspace(operation.workspace_size(x));
+  trial.run([&] {
+    operation.backward({.x = x,
+                        .weight = weight,
+                        .out_gradient = upstream,
+                        .x_gradient = x_gradient,
+                        .weight_gradient = weight_gradient,
+                        .workspace = workspace,
+                        .eps = eps});
+  });
+  const auto gradient_of = [&](std::int64_t row) {
+    const Values in = x.row(row);
+    const Values given = upstream.row(row);
+    const double scale = inverse_rms(in);
+    const double along = dot(given, normalized(in, weight.values())) / model_width;
+    return table_of(model_width, [&](std::int64_t i) {
+      return ((given[i] * weight.pattern[i]) - (in[i] * scale * along)) * scale;
+    });
+  };
+  trial.expect("x's gradient", x_gradient, [&] { return table_of(rows, gradient_of); });
+  trial.expect("the weight's gradient", weight_gradient, [&] {
+    Values sums(model_width);
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::ranges::transform(sums, normalized(x.row(row), upstream.row(row)), sums.begin(), std::plus());
+    return sums;
+  });
+}
+
+double activated(ops::Activation activation, double x) {
+  if (activation == ops::Activation::silu) return x / (1 + std::exp(-x));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
+}
+
+template <ops::Activation activation, Pass pass>
+void gated(Trial& trial) {
+  const std::int64_t rows = trial.rows_of(2 * model_width);
+  const Operand& gate = trial.input(bf16, {rows, model_width}, 4);
+  const Operand& up = trial.input(bf16, {rows, model_width});
+  const Operand& out = trial.output(bf16, {rows, model_width});
+  const ops::Gated operation(trial.engine);
+  const auto of_gate_times = [&](const Values& factors, const auto& function) {
+    const Values gates = gate.values();
+    return table_of(gate.size(), [&](std::int64_t i) { return function(gates[i]) * factors[i]; });
+  };
+  const auto value = [](double x) { return activated(activation, x); };
+  if (pass == Pass::forward) {
+    trial.run([&] { operation.forward({gate, up, out, activation}); });
+    return trial.expect("out", out, [&] { return of_gate_times(up.values(), value); });
+  }
+
+  const Operand& upstream = trial.input(bf16, {rows, model_width});
+  const Operand& up_gradient = trial.output(bf16, {rows, model_width});
+  trial.run([&] { operation.backward({gate, up, upstream, out, up_gradient, activation}); });
+  trial.expect("up's gradient", up_gradient, [&] { return of_gate_times(upstream.values(), value); });
+  trial.expect("the gate's gradient", out, [&] {
+    Values factors = up.values();
+    std::ranges::transform(factors, upstream.values(), factors.begin(), std::multiplies());
+    return of_gate_times(factors, [&](double x) { return (value(x + 1e-6) - value(x - 1e-6)) / 2e-6; });
+  });
+}
+
+/// The labels of a mean loss, and what it and its gradient are for given logits.
+struct Labelled {
+  Labelled(Trial& trial, std::int64_t token_count, std::int64_t classes)
+      : tokens(token_count),
+        labels(trial.input(
+            i64, {tokens},
+            table_of(tokens,
+                     [&](std::int64_t token) { return static_cast<double>(token * 7919 % classes); }))),
+        statistics(trial.workspace(ops::CrossEntropy::statistics_size(tokens))),
+        loss(trial.output(f32, {1})) {}
+
+  [[nodiscard]] Values loss_for(const auto& logits_of) const {
+    double sum = 0;
+    for (std::int64_t token = 0; token < tokens; ++token) {
+      const Values logits = logits_of(token);
+      sum += log_sum_exp(logits) - logits[static_cast<std::size_t>(labels.pattern[token])];
+    }
+    return {sum / static_cast<double>(tokens)};
+  }
+
+  [[nodiscard]] Values gradient_for(std::int64_t token, const Values& logits) const {
+    const double total = log_sum_exp(logits);
+    return table_of(std::ssize(logits), [&](std::int64_t i) {
+      return (std::exp(logits[i] - total) - (static_cast<double>(i) == labels.pattern[token] ? 1 : 0)) /
+             static_cast<double>(tokens);
+    });
+  }
+
+  std::int64_t tokens;
+  const Operand& labels;
+  const Operand& statistics;
+  const Operand& loss;
+};
+
+template <Pass pass>
+void cross_entropy(Trial& trial) {
+  constexpr std::int64_t classes = 32'000;
+  const Labelled batch(trial, trial.rows_of(2 * classes), classes);
+  const Operand& logits = trial.input(bf16, {batch.tokens, classes}, 4);
+  const ops::CrossEntropy operation(trial.engine);
+  ops::CrossEntropyArguments arguments{logits, {.labels = batch.labels}, batch.statistics, batch.loss};
+  if (pass == Pass::forward) {
+    trial.run([&] { operation.forward(arguments); });
+    return trial.expect("the loss", batch.loss, [&] {
+      return batch.loss_for([&](std::int64_t token) { return logits.row(token); });
+    });
+  }
+
+  operation.forward(arguments);
+  const Operand& gradient = trial.output(bf16, {batch.tokens, classes});
+  arguments.loss = trial.input(f32, {1}, Values{1});
+  arguments.logits_gradient = gradient;
+  trial.run([&] { operation.backward(arguments); });
+  trial.expect("the gradient", gradient, [&] {
+    return table_of(batch.tokens,
+                    [&](std::int64_t token) { return batch.gradient_for(token, logits.row(token)); });
+  });
+}
+
+/// The products are the caller's, and here the host's. With the identity as the weight they are copies, so
+/// the logits are the hidden states, and the two have one gradient.
+void linear_cross_entropy(Trial& trial) {
+  constexpr std::int64_t classes = 200;
+  const Labelled batch(trial, trial.rows_of(2 * classes), classes);
+  const Operand& hidden = trial.input(bf16, {batch.tokens, classes}, 4);
+  Values diagonal(classes + 1);
+  diagonal[0] = 1;
+  const Operand& logits = trial.output(bf16, {batch.tokens, classes});
+  const Operand& sums = trial.output(f32, {batch.tokens, classes});
+  const Operand& gradient = trial.output(bf16, {batch.tokens, classes});
+  const auto copy = [&](const ops::Product& product) {
+    const bool forward = product.kind == ops::Product::Kind::logits;
+    Trial::write(forward ? logits : sums, Trial::read(forward ? hidden : logits));
+  };
+  const ops::LinearCrossEntropy operation(trial.engine);
+  trial.run([&] {
+    operation.forward({.hidden = hidden,
+                       .weight = trial.input(bf16, {classes, classes}, diagonal),
+                       .objective = {.labels = batch.labels},
+                       .logits = logits,
+                       .statistics = batch.statistics,
+                       .loss = batch.loss,
+                       .hidden_sums = sums,
+                       .multiply = copy});
+    operation.backward({sums, batch.statistics, trial.input(f32, {1}, Values{1}), gradient});
+  });
+  trial.expect("the loss", batch.loss,
+               [&] { return batch.loss_for([&](std::int64_t token) { return hidden.row(token); }); });
+  trial.expect("the gradient", gradient, [&] {
+    return table_of(batch.tokens,
+                    [&](std::int64_t token) { return batch.gradient_for(token, hidden.row(token)); });
+  });
+}
+
+}  // namespace
+
+std::vector<Operation> built_in_operations() {
+  using enum ops::Activation;
+  using enum Pass;
+  return {{"rope", rope<forward>},
+          {"rope backward", rope<backward>},
+          {"rms_norm", rms_norm},
+          {"rms_norm backward", rms_norm_backward},
+          {"gated (SwiGLU)", gated<silu, forward>},
+          {"gated (SwiGLU) backward", gated<silu, backward>},
+          {"gated (GeGLU)", gated<gelu_tanh, forward>},
+          {"gated (GeGLU) backward", gated<gelu_tanh, backward>},
+          {"cross_entropy", cross_entropy<forward>},
+          {"cross_entropy backward", cross_entropy<backward>},
+          {"cross_entropy (linear)", linear_cross_entropy, false}};
+}
+
+}  // namespace oncejit::cli

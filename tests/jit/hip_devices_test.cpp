@@ -6,8 +6,10 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <oncejit/ops/paged_attention.hpp>
 #include <oncejit/ops/rope.hpp>
 
+#include "attention_arguments.hpp"
 #include "base/environment.hpp"
 #include "fake_cuda/bytes_of.hpp"
 #include "fake_hip/fake_hip.hpp"
@@ -253,6 +255,29 @@ TEST_CASE("the vendor follows from the tensors, and a sweep of shapes costs one 
     CHECK(host.journal().launches.size() == 4);
     CHECK(host.engine.counters().compiles == (platform == Platform::hip ? 1 : 2));
   }
+}
+
+TEST_CASE("attention on gfx942 takes whole wavefronts, and one compile for a sweep of shapes", "[hip]") {
+  if (ran_in_own_process()) return;
+  HipHost host;
+  const ops::PagedAttention attention(host.engine);
+  std::uintptr_t address = 0;  // the double reads no tensor
+  const auto tensor = [&](DType dtype, std::initializer_list<std::int64_t> shape) {
+    return ops::Tensor(reinterpret_cast<void*>(address += 1ULL << 36U), dtype, shape, {}, {Platform::hip, 0});
+  };
+  for (const std::int64_t size : {1, 2, 3, 16, 17, 64}) {
+    const auto pages = [&] { return tensor(f16, {100 * size, 8 * size, size, 64}); };
+    ops::PagedAttentionArguments arguments{.q = tensor(f16, {size, size * size, 64}),
+                                           .cache = {pages(), pages()},
+                                           .block_table = tensor(i32, {size, 10 * size}),
+                                           .seq_lens = tensor(i32, {size}),
+                                           .out = tensor(f16, {size, size * size, 64})};
+    arguments.workspace = tensor(f32, {ops::PagedAttention::workspace_size(arguments)});
+    const auto earlier = host.journal().launches.size();
+    attention.forward(arguments);
+    CHECK(host.journal().launches.at(earlier).grid_and_block[3] == portable::attention_warps * 64);
+  }
+  CHECK(host.engine.counters().compiles == 1);
 }
 
 TEST_CASE("a process that exits while other threads call HIP keeps its exit status", "[hip]") {

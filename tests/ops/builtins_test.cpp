@@ -48,6 +48,7 @@ void check_amd_code(const Target& target, const std::function<std::vector<Kernel
       }));
       for (const auto& entry : binary->entry_points) {
         INFO(entry.name);
+        CHECK((resource(entry, "matrix_instructions") > 0) == (entry.name == "paged_attention"));
         CHECK(resource(entry, "spill_bytes") == 0);
         CHECK(resource(entry, "stack_bytes") == 0);
         CHECK(resource(entry, "shared_bytes") <= 64 * 1024);
@@ -69,6 +70,18 @@ TEST_CASE("every specialization of every built-in has wide loads and no spills o
     !defined(__SANITIZE_THREAD__)  // they do not change what a compiler makes
 TEST_CASE("every built-in has wide loads and no spills on AMD", "[builtins]") {
   check_amd_code(Target(GENERATE("gfx90a", "gfx942", "gfx1100")), across_the_domain);
+}
+
+TEST_CASE("attention for gfx942 is refused without its matrix instruction", "[builtins]") {
+  require_compiler(Platform::hip);
+  const Sandbox sandbox;
+  Engine engine(sandbox.options());
+  const auto without =
+      engine.builtin("paged_attention",
+                     {.compiler_options = {"-D__builtin_amdgcn_mfma_f32_16x16x16f16(a,b,sums,...)=sums"}});
+  CHECK_THROWS_WITH(
+      without.specialize({{"T", f16}, {"Cache", "same"}, {"head_dim", 64}}).compile(Target("gfx942")),
+      ContainsSubstring("v_mfma is expected, but the code of paged_attention for gfx942 has none"));
 }
 
 TEST_CASE("every built-in compiles for NVIDIA without a warning", "[builtins]") {

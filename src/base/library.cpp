@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <array>
+#include <climits>
+
 #include "base/fork.hpp"
 #include "base/text.hpp"
 
@@ -36,14 +39,20 @@ std::optional<std::filesystem::path> loaded_library(std::string_view stem) {
   return search.found;
 }
 
-std::filesystem::path own_file() {
+std::filesystem::path own_folder() {
   Dl_info symbol{};
-  link_map* object = nullptr;
+  link_map* library = nullptr;
   const NoFork no_fork;
-  ::dladdr1(reinterpret_cast<void*>(&own_file), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
-  std::error_code gone;  // the loader has no name for the program itself
-  return std::filesystem::canonical(
-      object != nullptr && *object->l_name != 0 ? object->l_name : "/proc/self/exe", gone);
+  ::dladdr1(reinterpret_cast<void*>(&own_folder), &symbol, reinterpret_cast<void**>(&library),
+            RTLD_DL_LINKMAP);
+  // The loader has no name for the program itself. A library's may count from an earlier working folder.
+  std::array<char, PATH_MAX> folder{};
+  if (library != nullptr && *library->l_name != 0 && ::dlinfo(library, RTLD_DI_ORIGIN, folder.data()) == 0)
+    return folder.data();
+  std::error_code error;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) fail(Errc::io, "cannot find this program's folder: {}; mount /proc", error.message());
+  return program.parent_path();
 }
 
 }  // namespace oncejit::base

@@ -23,8 +23,8 @@ class Library {
 /// The first library in this process whose file's name starts with `stem`.
 std::optional<std::filesystem::path> loaded_library(std::string_view stem);
 
-/// The file that holds this code: oncejit's library, or a program that it is linked into.
-std::filesystem::path own_file();
+/// The folder of oncejit's library, or of the program that its code is linked into. Throws `Errc::io`.
+std::filesystem::path own_folder();
 
 }  // namespace oncejit::base
 

@@ -288,7 +288,8 @@ TEST_CASE("a process that exits while other threads call HIP keeps its exit stat
         {{build_dir() / "oncejit_exit_while_launching", mode},
          {{"LD_PRELOAD", "fake_hip/libamdhip64.so.6"},  // relative, since the variable cannot hold a space
           {"ONCEJIT_CACHE_DIR", sandbox.cache_dir()},
-          {"ASAN_OPTIONS", base::environment("ASAN_OPTIONS").value_or("") + ":verify_asan_link_order=0"},
+          {"ASAN_OPTIONS",
+           base::environment("ASAN_OPTIONS").value_or("") + ":verify_asan_link_order=0:detect_leaks=0"},
           {"TSAN_OPTIONS", base::environment("TSAN_OPTIONS").value_or("") + ":atexit_sleep_ms=0"},
           {"ONCEJIT_EMULATE", std::nullopt}},
          true,

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -154,23 +155,32 @@ TEST_CASE("a worker process gives what HIPRTC gives in this one: code, warnings 
   CHECK_THAT(refusal(Errc::io, [&] { in_worker(job); }), ContainsSubstring("have changed"));
 }
 
-TEST_CASE("a compile does not wait for one that HIPRTC is busy with") {
-  // The first compile reads a pipe, and so lasts until the pipe is closed.
+TEST_CASE("a compile waits for one that HIPRTC is busy with only if its worker dies, and then says so") {
   const auto compiler = installed_hiprtc();
   const base::TemporaryDir dir;
-  const auto pipe = dir.path() / "pipe.h";
-  REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
   const auto start = [&](const std::string& first_line) {
     return std::async(std::launch::async,
                       [&compiler, job = job_of(first_line + fill_kernel)] { return compiler->compile(job); });
   };
-  auto first = start("#include \"" + pipe.string() + "\"\n");
-  std::optional<base::File> writer(
-      ::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));  // returns once HIPRTC has opened it
+  // Such a compile includes a pipe. It has begun once this returns, and lasts until the pipe is closed.
+  const auto start_held = [&](const char* name) {
+    const auto pipe = dir.path() / name;
+    REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
+    auto result = start("#include \"" + pipe.string() + "\"\n");
+    return std::pair(std::move(result), base::File(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC)));
+  };
+  auto [first, first_pipe] = start_held("first.h");
   CHECK(start("").get().log.empty());
-  CHECK(first.wait_for(std::chrono::seconds(0)) == std::future_status::timeout);
-  writer.reset();
-  CHECK(!first.get().code.empty());
+
+  const rlimit no_core_file{};
+  ::setrlimit(RLIMIT_CORE, &no_core_file);
+  auto [second, second_pipe] = start_held("second.h");
+  base::replace_file(dir.path() / "second.h", "");  // what the next attempt reads
+  second_pipe.write("#pragma clang __debug llvm_fatal_error\n");
+  second_pipe = base::File();
+  first_pipe = base::File();
+  CHECK(first.get().log.empty());
+  CHECK_THAT(second.get().log, ContainsSubstring("had to wait") && ContainsSubstring("oncejit-hiprtc ended"));
 }
 
 TEST_CASE("HIPRTC compiles the prelude without a warning, and the prelude knows the warp's width") {

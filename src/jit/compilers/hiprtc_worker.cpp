@@ -69,7 +69,7 @@ WorkerAnswer answer_to(std::string_view bytes) try {
 }
 
 WorkerAnswer ask_worker(const std::string& job) try {
-  const auto program = base::own_file().replace_filename("oncejit-hiprtc");
+  const auto program = base::own_folder() / "oncejit-hiprtc";
   const auto finished = base::run({.arguments = {program}, .input = job});
   if (finished.status != 0) {
     base::fail(Errc::io, "{} ended with status {}: {}", program.native(), finished.status,

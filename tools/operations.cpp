@@ -75,7 +75,7 @@ void rope(Trial& trial) {
       .q = q, .k = k, .cos = cos, .sin = sin, .q_out = q_out, .k_out = k_out, .rotary_dim = head_dim};
   trial.run([&] { pass == Pass::forward ? operation.forward(arguments) : operation.backward(arguments); });
   const auto reference = [&](const Operand& in) {
-    return table_of(in.shape[1] * seq, [&](std::int64_t row) {
+    return table_of(in.tensor.shape[1] * seq, [&](std::int64_t row) {
       return rotated(in.row(row), cos.row(row % seq), sin.row(row % seq), pass);
     });
   };
@@ -343,7 +343,7 @@ void decode_step(Trial& trial) {
   });
 
   const auto prepared = [&](const Operand& in, const Operand& weight, std::int64_t row) {
-    const auto position = std::llround(places.pattern[row / in.shape[1]]);
+    const auto position = std::llround(places.pattern[row / in.tensor.shape[1]]);
     return rotated(normalized(in.row(row), weight.values()), cos.row(position), sin.row(position));
   };
   const auto in_cache = [&](const auto& head_of) {

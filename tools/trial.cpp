@@ -61,11 +61,11 @@ const Operand& Trial::workspace(std::int64_t floats) {
 }
 
 void Trial::write(const Operand& operand, const Values& pattern) {
-  const std::size_t size = size_of(operand.dtype);
+  const std::size_t size = size_of(operand.tensor.dtype);
   std::vector<std::byte> bytes(pattern.size() * size);
   for (std::size_t i = 0; i < pattern.size(); ++i) {
-    if (is_float(operand.dtype)) {
-      write_float(operand.dtype, pattern[i], &bytes[i * size]);
+    if (is_float(operand.tensor.dtype)) {
+      write_float(operand.tensor.dtype, pattern[i], &bytes[i * size]);
     } else {
       const auto integer = static_cast<std::int64_t>(pattern[i]);
       std::memcpy(&bytes[i * size], &integer, size);
@@ -85,7 +85,7 @@ Values Trial::read(const Operand& operand) {
   const auto bytes = operand.buffer->read<std::byte>();
   Values values(operand.buffer->size());
   for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = read_float(operand.dtype, &bytes[i * size_of(operand.dtype)]);
+    values[i] = read_float(operand.tensor.dtype, &bytes[i * size_of(operand.tensor.dtype)]);
   return values;
 }
 
@@ -108,7 +108,7 @@ void Trial::expect(std::string_view name, const Operand& found,
   const Values expected = reference();
   const Values values = read(found);
   // A few roundings, of the value itself or of terms that are as large as the values are on average.
-  const double share = found.dtype == f32 ? 0x1p-12 : 0x1p-6;
+  const double share = found.tensor.dtype == f32 ? 0x1p-12 : 0x1p-6;
   double typical = 0;
   for (const double value : expected) typical += std::abs(value) / static_cast<double>(expected.size());
   for (std::size_t i = 0; i < values.size(); ++i) {

@@ -16,14 +16,18 @@ namespace oncejit::cli {
 using Values = std::vector<double>;
 
 /// A dense tensor on the device that repeats a pattern, which the host keeps.
-struct Operand : ops::Tensor {
+struct Operand {
+  operator const ops::Tensor&() const { return tensor; }
+  [[nodiscard]] std::int64_t size() const { return tensor.size(); }
+
   /// `count` of the values that it was made with, from element `first`.
   [[nodiscard]] Values values(std::int64_t first, std::int64_t count) const;
   [[nodiscard]] Values values() const { return values(0, size()); }
   [[nodiscard]] Values row(std::int64_t index) const {
-    return values(index * shape[rank - 1], shape[rank - 1]);
+    return values(index * tensor.shape[tensor.rank - 1], tensor.shape[tensor.rank - 1]);
   }
 
+  ops::Tensor tensor;
   Buffer* buffer = nullptr;
   Values pattern;
 };

@@ -24,7 +24,7 @@ struct Alike<Ours, Theirs> : std::bool_constant<sizeof(Ours) == sizeof(Theirs)> 
 template <class T>
 constexpr std::size_t size_or_opaque = 0;
 template <class T>
-  requires(sizeof(T) > 0)
+  requires requires { sizeof(T); }
 constexpr std::size_t size_or_opaque<T> = sizeof(T);
 
 template <class Ours, class Theirs>

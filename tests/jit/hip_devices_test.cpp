@@ -162,7 +162,7 @@ TEST_CASE("HIP gets the launch's sizes and each argument in its parameter's type
 TEST_CASE("work goes to the HIP stream's device or else the named one or else the current one", "[hip]") {
   if (ran_in_own_process()) return;
   const HipHost host;
-  const Stream stream = host.fake_hip_new_stream();
+  auto* const stream = host.fake_hip_new_stream();
   host.hipSetDevice(1);
   auto* const per_thread = reinterpret_cast<Stream>(HipApi::per_thread_stream);
   for (auto* const given : {Stream(), reinterpret_cast<Stream>(HipApi::legacy_stream), per_thread}) {
@@ -207,7 +207,7 @@ TEST_CASE("a launch that an AMD GPU cannot run is refused with the limit that it
 TEST_CASE("a miss does not spoil a HIP capture, and the graph outlives the engine and its cache", "[hip]") {
   if (ran_in_own_process()) return;
   const HipHost host;
-  const Stream stream = host.fake_hip_new_stream();
+  auto* const stream = host.fake_hip_new_stream();
   host.fake_hip_begin_capture(stream);
   {
     const Sandbox sandbox;

@@ -1,4 +1,6 @@
 // What the compilers make of the built-in templates, which takes no GPU.
+#include <algorithm>
+#include <functional>
 #include <map>
 
 #include <catch2/catch_test_macros.hpp>

@@ -144,9 +144,8 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
   for (u32 first_row = blockIdx.x * blockDim.y; first_row < space.count;
        first_row += rows_at_once, turn ^= 1) {
     const u32 row = first_row + threadIdx.y;
-    // The added bit is 0. It keeps AMD's compiler from working out every column's address before the loop,
-    // for which 64 lanes leave too few registers.
-    const u32 own_tile = blockIdx.y + (warp_size == 64 ? first_row >> 31 : 0);
+    // With 64 lanes there are too few registers to keep every column's address across the loop.
+    const u32 own_tile = warp_size == 64 ? opaque(blockIdx.y) : blockIdx.y;
     const Columns columns = columns_of<T, vectors>(own_tile, row < space.count ? space.width : 0);
     Tile<T, vectors> x, upstream, result;
     x.load(row_at(space, common.x, row), columns);

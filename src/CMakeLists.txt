@@ -30,3 +30,5 @@ target_compile_features(oncejit PUBLIC cxx_std_20)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(oncejit PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:--as-needed LINKER:-z,nodelete)
 set_target_properties(oncejit PROPERTIES LINK_DEPENDS ${exports})
+
+add_subdirectory(jit/compilers/worker)

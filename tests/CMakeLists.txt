@@ -13,6 +13,7 @@ target_precompile_headers(oncejit_tests PRIVATE
   <algorithm> <chrono> <filesystem> <functional> <iostream> <map> <memory> <mutex> <optional> <random> <thread>
   <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
 
+add_dependencies(oncejit_tests oncejit_hiprtc)
 if(TARGET oncejit_cli)
   add_dependencies(oncejit_tests oncejit_cli)
 endif()

@@ -45,7 +45,7 @@ class Engine(_native.Engine):
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
         # Not at the top, since with `logging` and `pathlib` these take longer to import than all the rest.
-        from oncejit._nvrtc import installed_nvrtc
+        from oncejit._nvrtc import installed_hiprtc, installed_nvrtc
         from oncejit._reporting import Listener, log_route
 
         level, log_sink = log_route(log_level)
@@ -59,7 +59,7 @@ class Engine(_native.Engine):
             record=_expanded(record),
             strict=strict,
             nvrtc=_expanded(nvrtc) or installed_nvrtc(),
-            hiprtc=_expanded(hiprtc),
+            hiprtc=_expanded(hiprtc) or installed_hiprtc(),
             lock_timeout_ms=None if lock_timeout is None else round(lock_timeout * 1000),
             log_level=level,
             log_sink=log_sink,

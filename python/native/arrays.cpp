@@ -1,12 +1,11 @@
 #include "arrays.hpp"
 
+#include <oncejit/dlpack.hpp>
+
 #include "producers.hpp"
 
 namespace oncejit::python {
 namespace {
-
-/// Linux maps nothing below this. A view of a tensor without storage has its offset for an address.
-constexpr std::uintptr_t lowest_address = 65536;
 
 [[noreturn]] void refuse_array(nb::handle array, const std::string& problem) {
   refuse("this " + type_name_of(array) + " " + problem);
@@ -21,46 +20,10 @@ constexpr std::uintptr_t lowest_address = 65536;
                    "one inside vmap");
 }
 
-DType element_type(nb::handle array, DLDataType type) {
-  if (const auto dtype = dtype_from_dlpack(type.code, type.bits, type.lanes)) return *dtype;
-  refuse_array(array, std::string("has the dtype ") +
-                          nb::str(nb::getattr(array, "dtype", nb::none())).c_str() +
-                          ", which oncejit lacks; convert it, or view it as a real or integer type");
-}
-
-Device place_of(nb::handle array, DLDevice device) {
-  switch (device.device_type) {
-    case kDLCUDA:
-    case kDLCUDAManaged: return {Platform::cuda, device.device_id};
-    case kDLROCM: return {Platform::hip, device.device_id};
-    case kDLCPU:
-    case kDLCUDAHost:
-    case kDLROCMHost: return {Platform::host, 0};
-    default: refuse_array(array, "is not on a CUDA or ROCm device or the CPU; move it to one");
-  }
-}
-
 ops::Tensor view_of(nb::handle array, const DLTensor& given) {
-  if (std::cmp_greater(given.ndim, ops::Tensor::max_rank)) {
-    refuse_array(array, "has " + std::to_string(given.ndim) + " dimensions, and the limit is " +
-                            std::to_string(ops::Tensor::max_rank) + "; merge some");
-  }
-  ops::Tensor tensor;
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(given.data) + given.byte_offset;
-  tensor.data = reinterpret_cast<void*>(address);
-  tensor.dtype = element_type(array, given.dtype);
-  tensor.device = place_of(array, given.device);
-  tensor.rank = given.ndim;
-  std::int64_t count = 1;
-  for (int i = given.ndim - 1; i >= 0; --i) {
-    tensor.shape[i] = given.shape[i];
-    tensor.strides[i] = given.strides != nullptr ? given.strides[i] : count;
-    count *= given.shape[i];
-  }
-  if (address < lowest_address && count != 0)
-    refuse_array(array,
-                 "has no memory: it is a placeholder, or its storage was freed; give one with real data");
-  return tensor;
+  return tensor_from_dlpack(
+      given, [&] { return "this " + type_name_of(array); },
+      [&] { return std::string(nb::str(nb::getattr(array, "dtype", nb::none())).c_str()); });
 }
 
 /// The capsule is left unconsumed, so its own destructor gives the export back.

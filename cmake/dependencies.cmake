@@ -48,6 +48,13 @@ if(NOT ONCEJIT_SODIUM_LIBRARY OR NOT ONCEJIT_SODIUM_INCLUDE_DIR)
   message(FATAL_ERROR "oncejit needs libsodium. Install libsodium-dev.")
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/hiredis.cmake)
+# Only the headers: the library is opened when a TLS server is first asked for something.
+find_path(ONCEJIT_OPENSSL_INCLUDE_DIR openssl/ssl.h)
+if(NOT ONCEJIT_OPENSSL_INCLUDE_DIR)
+  message(FATAL_ERROR "oncejit needs OpenSSL's headers. Install libssl-dev.")
+endif()
+
 if(ONCEJIT_BUILD_PYTHON)
   include(${CMAKE_CURRENT_LIST_DIR}/python.cmake)
 endif()

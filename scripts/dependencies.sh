@@ -108,8 +108,9 @@ done
 
 need_build_tools() {
   need_packages c++=g++ cmake=cmake ninja=ninja-build libfmt-dev libspdlog-dev nlohmann-json3-dev libcli11-dev \
-    libsodium-dev libboost-context-dev libdlpack-dev
+    libsodium-dev libboost-context-dev libdlpack-dev libssl-dev
   need_cuda
+  settings+=("ONCEJIT_DOWNLOAD_DIR=$deps")
   settings+=("ONCEJIT_ROCM_PREFIX=$rocm_prefix" "CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)")
 }
 
@@ -180,6 +181,34 @@ need_promtool() {
     PATH+=:$deps/promtool
   else
     say "no promtool to check the metrics with: install Prometheus"
+  fi
+}
+
+# Installing the package would start a server, so it is only unpacked, with the libraries that it alone needs.
+# Debian's redis-server is a link to redis-check-rdb, a program that goes by the name it is called by.
+unpack_redis() {
+  local libraries package
+  apt_update || true
+  mapfile -t libraries < <(apt-get install --simulate --no-install-recommends redis-tools | awk '/^Inst lib/ { print $2 }')
+  mkdir "$1" && cd "$1" && apt-get download -qq redis-tools "${libraries[@]}" || return
+  for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || return; done
+  cat >redis-server <<'EOF'
+#!/usr/bin/env bash
+here=$(dirname "$0")
+LD_LIBRARY_PATH=$(printf '%s:' "$here"/usr/lib/*-linux-*)$here exec -a redis-server "$here/usr/bin/redis-check-rdb" "$@"
+EOF
+  chmod +x redis-server && ./redis-server --version
+}
+
+need_redis() {
+  try_packages openssl=openssl || say "no openssl to make the tests' certificates with: install it"
+  have redis-server && return
+  if have apt-get && once redis unpack_redis; then
+    PATH+=:$deps/redis
+  elif conda_client >/dev/null && once redis-conda from_conda redis-server; then
+    PATH+=:$deps/redis-conda/bin
+  else
+    say "no redis-server to test the remote cache with: install Redis"
   fi
 }
 

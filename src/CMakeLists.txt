@@ -11,6 +11,7 @@ add_custom_command(
 add_library(oncejit_objects OBJECT ${sources} embedded.cpp)
 target_include_directories(oncejit_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR}/kernel_sources)
 target_include_directories(oncejit_objects SYSTEM PUBLIC ${ONCEJIT_CUDA_INCLUDE_DIR} ${ONCEJIT_SODIUM_INCLUDE_DIR}
+  ${ONCEJIT_OPENSSL_INCLUDE_DIR}
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(oncejit_objects PRIVATE
@@ -19,7 +20,7 @@ target_compile_definitions(oncejit_objects PRIVATE
   ONCEJIT_CUDA_PREFIX="${ONCEJIT_CUDA_PREFIX}"
   ONCEJIT_ROCM_PREFIX="${ONCEJIT_ROCM_PREFIX}")
 target_link_libraries(oncejit_objects PUBLIC
-  nlohmann_json::nlohmann_json Boost::context ${ONCEJIT_SODIUM_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json Boost::context oncejit_hiredis ${ONCEJIT_SODIUM_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(oncejit SHARED)
 add_library(oncejit::oncejit ALIAS oncejit)

@@ -49,6 +49,13 @@ add_library(nvtx_tool MODULE observe/nvtx_tool.cpp)
 target_include_directories(nvtx_tool SYSTEM PRIVATE $<TARGET_PROPERTY:oncejit_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(oncejit_tests nvtx_tool)
 
+# This benchmark starts a server as the tests do.
+if(ONCEJIT_BUILD_BENCH)
+  add_executable(oncejit_bench_remote ${PROJECT_SOURCE_DIR}/bench/remote.cpp support/redis_server.cpp)
+  target_include_directories(oncejit_bench_remote PRIVATE .)
+  target_link_libraries(oncejit_bench_remote PRIVATE oncejit_objects benchmark::benchmark)
+endif()
+
 # A sanitized library needs its sanitizer in every program that loads it, so it is no package.
 file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(part IN LISTS parts)

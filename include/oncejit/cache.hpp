@@ -13,6 +13,7 @@
 #include <oncejit/binary.hpp>
 #include <oncejit/observe.hpp>
 #include <oncejit/options.hpp>
+#include <oncejit/tuning.hpp>
 
 namespace oncejit {
 
@@ -66,6 +67,7 @@ struct Packed {
   std::uint64_t bytes = 0;  // of the bundle
   /// A bundle holds one binary for each request. These were left out for a newer one by another compiler.
   std::vector<Key> superseded;
+  std::size_t tunings = 0;
 };
 
 /// The cache folder that an `Engine` with the same options uses. Every member is safe beside running engines.
@@ -85,29 +87,37 @@ class ONCEJIT_API Cache {
   /// It does not count as a use.
   [[nodiscard]] Binary read(const Key& key) const;
 
+  /// The results of tuning, also those that a change of their template has set aside, and those in the
+  /// read-only folders.
+  [[nodiscard]] std::vector<Tuning> tunings() const;
+
   [[nodiscard]] CacheStats stats() const;
   void zero_counters() const;
 
   /// Makes the folder and a scratch file in it, as a first compile would. The error says why that fails.
   void check_writable() const;
-  /// Reads every entry whole.
+  /// Reads every entry and every result of tuning whole.
   Verification verify(bool remove_damaged = false) const;
   /// Removes compiled entries, the least recently used first, and what killed processes left.
   Pruned prune(const PruneOptions& options = {}) const;
-  /// Removes every entry, bundled ones too, and the history that explains compiles. The counters stay.
+  /// Removes every entry, bundled ones too, the results of tuning and the history that explains compiles.
+  /// The counters stay.
   CacheSize clear() const;
 
   /// Writes the entries with the given keys, or all, to one file. The same entries give the same bytes. A
   /// missing or damaged entry is an error, and then `bundle` stays as it was. So does a file that is no
-  /// bundle.
+  /// bundle. The results of tuning those entries go with them, and so do the winners' binaries. It reads the
+  /// read-only folders too.
   Packed pack(const std::filesystem::path& bundle, std::span<const Key> keys = {}) const;
   /// Checks the whole bundle, then installs its entries. A bundle is code: unpack only what you would run.
   Packed unpack(const std::filesystem::path& bundle) const;
 
  private:
   std::filesystem::path dir_;
+  std::vector<std::filesystem::path> read_only_dirs_;
   std::uint64_t max_size_;
   bool shared_;
+  bool tuned_;
   std::chrono::milliseconds lock_timeout_;
 };
 

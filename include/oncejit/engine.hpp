@@ -11,6 +11,7 @@
 #include <oncejit/kernel.hpp>
 #include <oncejit/manifest.hpp>
 #include <oncejit/options.hpp>
+#include <oncejit/tuning.hpp>
 
 namespace oncejit {
 
@@ -77,6 +78,11 @@ class ONCEJIT_API Engine {
   /// Also verifies and holds the manifest's binaries for `targets`: by default those of this engine's
   /// devices, else the manifest's. The error names every missing one, and the engine is frozen all the same.
   void freeze(const Manifest& manifest, const std::vector<Target>& targets = {});
+
+  /// Tries every value of `kernel`'s tunable parameters on the trials, and stores the one winner for this GPU
+  /// model. This engine's `specialize` gives it from now on, and so does that of any engine that starts
+  /// later.
+  Tuning tune(const Kernel& kernel, std::span<const Trial> trials, const TuneOptions& options = {});
 
   [[nodiscard]] Counters counters() const { return total(counters_by_template()); }
   [[nodiscard]] CountersByTemplate counters_by_template() const;

@@ -16,16 +16,19 @@
 
 namespace oncejit {
 
+class Template;
+struct Tuning;
+
 namespace jit {
 class LoadedTemplate;
 class Specialization;
 }  // namespace jit
 
-/// Where a request found its binary.
-enum class Outcome : std::uint8_t { memory, disk, compiled };
+/// Where a request found its binary, the nearest first.
+enum class Outcome : std::uint8_t { memory, disk, remote, compiled };
 
 constexpr std::string_view name_of(Outcome outcome) {
-  constexpr std::array<std::string_view, 3> names{"memory", "disk", "compiled"};
+  constexpr std::array<std::string_view, 4> names{"memory", "disk", "remote", "compiled"};
   return names[static_cast<std::size_t>(outcome)];
 }
 
@@ -71,6 +74,9 @@ class ONCEJIT_API Kernel {
   /// An integer parameter's value, such as a block size that was left at its default.
   [[nodiscard]] std::int64_t integer(Name parameter) const;
 
+  /// The template that it came from.
+  [[nodiscard]] Template origin() const;
+
   /// For the library's own use.
   [[nodiscard]] jit::Specialization& specialization() const { return *specialization_; }
 
@@ -103,6 +109,7 @@ class ONCEJIT_API Template {
   explicit Template(jit::LoadedTemplate& loaded) : loaded_(&loaded) {}
 
   /// Picks a specialization; nothing is compiled yet. Every parameter that is not `tunable` needs a value.
+  /// Where all the tunable ones are left out, they take the values that won when this GPU model was tuned.
   [[nodiscard]] Kernel specialize(std::initializer_list<Setting> settings = {}) const {
     return specialize(std::span(settings.begin(), settings.size()));
   }
@@ -127,6 +134,9 @@ class ONCEJIT_API Template {
   [[nodiscard]] std::uint64_t bound() const;
   /// The counts of every template of this name in the engine.
   [[nodiscard]] Counters counters() const;
+
+  /// Whether a result was measured with this text and these options. Any other is set aside.
+  [[nodiscard]] bool matches(const Tuning& tuning) const;
 
   bool operator==(const Template&) const = default;
 

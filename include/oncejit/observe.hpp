@@ -23,6 +23,9 @@ struct ONCEJIT_API Counters {
   std::uint64_t disk_ns = 0;  // reading and writing entries
   std::uint64_t wait_ns = 0;  // waiting for another thread's or process's compile
   std::uint64_t load_ns = 0;  // loading modules into a device
+  std::uint64_t remote_hits = 0;
+  std::uint64_t remote_errors = 0;  // times that the server was slow, out of reach or refused a command
+  std::uint64_t remote_ns = 0;      // reading and writing its entries
   std::array<std::uint64_t, reason_names.size()> compiles_by_reason{};
 
   [[nodiscard]] std::uint64_t compiles_for(Reason reason) const {
@@ -34,7 +37,7 @@ struct ONCEJIT_API Counters {
 };
 
 /// Every scalar counter with its name, for code that prints or stores them all.
-inline constexpr std::array<std::pair<std::string_view, std::uint64_t Counters::*>, 11> counter_fields{{
+inline constexpr std::array<std::pair<std::string_view, std::uint64_t Counters::*>, 14> counter_fields{{
     {"launches", &Counters::launches},
     {"memory_hits", &Counters::memory_hits},
     {"disk_hits", &Counters::disk_hits},
@@ -46,6 +49,9 @@ inline constexpr std::array<std::pair<std::string_view, std::uint64_t Counters::
     {"disk_ns", &Counters::disk_ns},
     {"wait_ns", &Counters::wait_ns},
     {"load_ns", &Counters::load_ns},
+    {"remote_hits", &Counters::remote_hits},
+    {"remote_errors", &Counters::remote_errors},
+    {"remote_ns", &Counters::remote_ns},
 }};
 
 using CountersByTemplate = std::map<std::string, Counters, std::less<>>;
@@ -64,6 +70,8 @@ struct Event {
     disk_hit,
     damaged_entry,
     storm,  // of the record, only the template's name is set
+    remote_hit,
+    remote_failed,  // as for a storm
   };
 
   Kind kind = Kind::compiled;
@@ -73,8 +81,9 @@ struct Event {
 };
 
 constexpr std::string_view name_of(Event::Kind kind) {
-  constexpr std::array<std::string_view, 6> names{"compile_started", "compiled",      "compile_failed",
-                                                  "disk_hit",        "damaged_entry", "storm"};
+  constexpr std::array<std::string_view, 8> names{"compile_started", "compiled",      "compile_failed",
+                                                  "disk_hit",        "damaged_entry", "storm",
+                                                  "remote_hit",      "remote_failed"};
   return names[static_cast<std::size_t>(kind)];
 }
 

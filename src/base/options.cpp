@@ -53,6 +53,15 @@ fs::path parse_path(std::string_view text) {
   return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : fs::path(text);
 }
 
+std::vector<fs::path> parse_paths(std::string_view text) {
+  std::vector<fs::path> paths;
+  for (const auto part : base::split(text, ":")) paths.push_back(parse_path(part));
+  return paths;
+}
+
+/// A mounted secret usually ends in a newline, which some ways to pass it on keep and others drop.
+std::string parse_text(std::string_view text) { return std::string(base::trim(text)); }
+
 /// Empty for a plain word, so that a misspelt switch is reported as one.
 fs::path parse_manifest_path(std::string_view text) {
   return text.find('/') != std::string_view::npos || text.ends_with(".json") ? parse_path(text) : fs::path();
@@ -87,6 +96,15 @@ Options Options::resolved() const {
   settle(options.cache_dir, "ONCEJIT_CACHE_DIR", parse_path, default_cache_dir());
   settle(options.cache_max_size, "ONCEJIT_CACHE_MAX_SIZE", parse_size, default_cache_size);
   settle(options.cache_shared, "ONCEJIT_CACHE_SHARED", parse_switch, false);
+  settle(options.read_only_caches, "ONCEJIT_READ_ONLY_CACHES", parse_paths, {});
+  settle(options.remote, "ONCEJIT_REMOTE", parse_text, {});
+  settle(options.remote_secret, "ONCEJIT_REMOTE_SECRET", parse_text, {});
+  settle(options.remote_read_only, "ONCEJIT_REMOTE_READ_ONLY", parse_switch, false);
+  settle(options.remote_expiry, "ONCEJIT_REMOTE_EXPIRY", parse_duration, std::chrono::days(30));
+  settle(options.remote_timeout, "ONCEJIT_REMOTE_TIMEOUT", parse_duration, std::chrono::seconds(2));
+  settle(options.remote_ca, "ONCEJIT_REMOTE_CA", parse_path, {});
+  settle(options.remote_certificate, "ONCEJIT_REMOTE_CERTIFICATE", parse_path, {});
+  settle(options.tuned, "ONCEJIT_TUNED", parse_switch, true);
   settle(options.emulate, "ONCEJIT_EMULATE", parse_warp_width, 0);
   if (frozen == false) options.frozen_manifest = "";
   settle(options.frozen_manifest, "ONCEJIT_FROZEN", parse_manifest_path, {});
@@ -104,10 +122,13 @@ Options Options::resolved() const {
                *options.emulate);
   }
   // The program may change its working folder later.
-  for (auto* path : {&options.cache_dir, &options.record}) {
+  const auto anchor = [](fs::path& path) {
     std::error_code no_working_folder;
-    if (*path != "") *path = fs::absolute(path->value_or(""), no_working_folder);
-  }
+    if (!path.empty()) path = fs::absolute(path, no_working_folder);
+  };
+  for (auto* path : {&options.cache_dir, &options.record, &options.remote_ca, &options.remote_certificate})
+    anchor(**path);
+  std::ranges::for_each(*options.read_only_caches, anchor);
   return options;
 }
 
@@ -125,6 +146,21 @@ std::uint64_t parse_size(std::string_view text) {
   }
   if ((unit.empty() || unit == "b") && size >= 0 && size < 0x1p63) return static_cast<std::uint64_t>(size);
   base::fail(Errc::invalid_argument, "'{}' is not a size; write it as in 500M or 1.5GiB", text);
+}
+
+std::chrono::milliseconds parse_duration(std::string_view text) {
+  using namespace std::chrono;
+  constexpr std::array<std::pair<std::string_view, milliseconds>, 6> units{
+      {{"ms", 1ms}, {"s", 1s}, {"m", 1min}, {"h", 1h}, {"d", days(1)}, {"w", weeks(1)}}};
+  if (text == "0") return {};
+  std::uint32_t count = 0;
+  const char* const last = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), last, count);
+  for (const auto& [name, length] : units) {
+    if (error == std::errc() && name == std::string_view(rest, last)) return count * length;
+  }
+  base::fail(Errc::invalid_argument,
+             "'{}' is not a length of time; write it as in 500ms, 45s, 90m, 12h, 30d or 2w", text);
 }
 
 }  // namespace oncejit

@@ -8,13 +8,12 @@
 
 #include "base/text.hpp"
 #include "cache/bundle_format.hpp"
+#include "cache/disk_store.hpp"
 #include "cache/encoding.hpp"
 #include "cache/entry_format.hpp"
-#include "cache/eviction.hpp"
-#include "cache/explain.hpp"
 #include "cache/hasher.hpp"
-#include "cache/history.hpp"
 #include "cache/layout.hpp"
+#include "cache/tunings.hpp"
 
 namespace oncejit {
 namespace {
@@ -24,6 +23,7 @@ struct PackCandidate {
   Key key;
   std::chrono::sys_seconds created;
   cache::Shelf shelf;
+  const cache::Folder* root;
 
   /// Of those with one digest, the newest comes first.
   bool operator<(const PackCandidate& other) const {
@@ -32,11 +32,11 @@ struct PackCandidate {
   }
 };
 
-std::vector<PackCandidate> pack_candidates(const cache::Folder& root, std::span<const Key> keys) {
+std::vector<PackCandidate> pack_candidates(std::span<const cache::Folder> roots, std::span<const Key> keys) {
   const std::set<Key> wanted(keys.begin(), keys.end());
   std::set<Key> missing = wanted;
   std::vector<PackCandidate> candidates;
-  const auto consider = [&](const cache::Shard& shard, const std::string& name) {
+  const auto consider = [&](const cache::Folder& root, const cache::Shard& shard, const std::string& name) {
     const bool named_by_key = shard.shelf == cache::Shelf::entries;
     if (!keys.empty() && named_by_key && !wanted.contains(Key{cache::hash_from_hex(name)})) return;
     try {
@@ -45,24 +45,55 @@ std::vector<PackCandidate> pack_candidates(const cache::Folder& root, std::span<
       const Record record = shard.read_record(*file, name);
       const Key key = record.request.key();
       if (!keys.empty() && !wanted.contains(key)) return;
-      candidates.push_back({record.request.digest(), key, record.created, shard.shelf});
+      candidates.push_back({record.request.digest(), key, record.created, shard.shelf, &root});
       missing.erase(key);
     } catch (const Error& error) {
       // An unreadable bundled entry has no key. If it was among the wanted ones, that one is missing below.
       if (keys.empty() || named_by_key) cache::fail_to_use(shard.folder.path(name), error);
     }
   };
-  cache::for_each_entry(root, cache::Shelf::entries, consider);
-  cache::for_each_entry(root, cache::Shelf::bundled, consider);
+  for (const auto& root : roots) {
+    cache::for_each_entry(root, cache::Shelf::entries, std::bind_front(consider, std::cref(root)));
+    cache::for_each_entry(root, cache::Shelf::bundled, std::bind_front(consider, std::cref(root)));
+  }
   if (!missing.empty())
     base::fail(Errc::invalid_argument, "cannot pack {}: the cache has no such entry", missing.begin()->hex());
   std::sort(candidates.begin(), candidates.end());
   return candidates;
 }
 
-std::string checked_entry_bytes(const cache::Folder& root, const PackCandidate& candidate) {
+/// Leaves in `tunings` those of the candidates, and adds their winners: a frozen engine could not compile
+/// one.
+void add_winners(std::vector<PackCandidate>& candidates, std::vector<Tuning>& tunings,
+                 std::span<const cache::Folder> roots) {
+  const auto has = [&](const Digest& digest) {
+    return std::ranges::find(candidates, digest, &PackCandidate::digest) != candidates.end();
+  };
+  std::erase_if(tunings, [&](const Tuning& tuning) {
+    return !has(cache::digest_of(tuning, tuning.settings)) &&
+           !has(cache::digest_of(tuning, tuning.winning_settings()));
+  });
+  std::vector<PackCandidate> everything;
+  for (const Tuning& tuning : tunings) {
+    const Digest winner = cache::digest_of(tuning, tuning.winning_settings());
+    if (has(winner)) continue;
+    if (everything.empty()) everything = pack_candidates(roots, {});
+    const auto found = std::ranges::find(everything, winner, &PackCandidate::digest);
+    if (found == everything.end()) {
+      base::fail(
+          Errc::invalid_argument,
+          "cannot pack {0}<{1}>, which won the tuning on {2}: the cache has no such entry; run `oncejit "
+          "warm` for {3} first, or set ONCEJIT_TUNED=0",
+          tuning.name, to_string(tuning.winning_settings()), tuning.device, tuning.target);
+    }
+    candidates.push_back(*found);
+  }
+  std::sort(candidates.begin(), candidates.end());
+}
+
+std::string checked_entry_bytes(const PackCandidate& candidate) {
   const auto name = candidate.shelf == cache::Shelf::entries ? candidate.key.hex() : candidate.digest.hex();
-  if (const auto shard = cache::Shard::find(root, candidate.shelf, name)) {
+  if (const auto shard = cache::Shard::find(*candidate.root, candidate.shelf, name)) {
     try {
       if (const auto file = shard->folder.open(name)) {
         auto bytes = file->read_all(cache::max_entry_size);
@@ -97,13 +128,15 @@ std::filesystem::path bundle_destination(const std::filesystem::path& bundle) {
 }  // namespace
 
 Packed Cache::pack(const std::filesystem::path& bundle, std::span<const Key> keys) const {
-  const auto root = cache::find_root(dir_, shared_);
-  const auto candidates = root ? pack_candidates(*root, keys) : std::vector<PackCandidate>();
-  if (!root || candidates.empty())
+  const auto roots = cache::find_roots(dir_, read_only_dirs_, shared_);
+  auto candidates = pack_candidates(roots, keys);
+  if (candidates.empty())
     base::fail(Errc::invalid_argument,
                "there is nothing to pack in '{}'; run the program or `oncejit warm` first", dir_.native());
 
-  Packed packed;
+  auto results = tuned_ ? tunings() : std::vector<Tuning>();
+  add_winners(candidates, results, roots);
+  Packed packed{.tunings = results.size()};
   std::vector<PackCandidate> chosen;
   for (const auto& candidate : candidates) {
     if (chosen.empty() || chosen.back().digest != candidate.digest) {
@@ -122,8 +155,8 @@ Packed Cache::pack(const std::filesystem::path& bundle, std::span<const Key> key
     draft.write(bytes);
     packed.bytes += bytes.size();
   };
-  write(cache::bundle_index(packed.keys));
-  for (const auto& candidate : chosen) write(cache::bundle_item(checked_entry_bytes(*root, candidate)));
+  write(cache::bundle_index({packed.keys, results}));
+  for (const auto& candidate : chosen) write(cache::bundle_item(checked_entry_bytes(candidate)));
   draft.sync();
   draft.publish(*folder, destination.filename());
   return packed;
@@ -146,15 +179,12 @@ Packed Cache::unpack(const std::filesystem::path& bundle) const try {
   }
 
   const auto root = cache::make_root(dir_, shared_);
-  const auto install = [&](const Digest& digest, std::string_view entry) {
-    const auto name = digest.hex();
-    cache::draft_of(root, entry).publish(cache::Shard::make(root, cache::Shelf::bundled, name).folder, name);
-    Record record = cache::decode_record(entry);
-    record.compiler = cache::any_compiler;
-    const cache::StoreLock lock(root, lock_timeout_);
-    cache::add_to_history(root, record);
+  const auto install = [&](const Digest&, std::string_view entry) {
+    cache::install_bundled(root, entry, lock_timeout_);
   };
-  return {.keys = cache::read_bundle(size, read, install), .bytes = size};
+  const cache::BundleIndex index = cache::read_bundle(size, read, install);
+  cache::add_tunings(root, index.tunings, lock_timeout_);  // last, so that no engine finds a winner missing
+  return {.keys = index.keys, .bytes = size, .tunings = index.tunings.size()};
 } catch (const Error& error) {
   base::fail(error.code(), "cannot unpack {}: {}", bundle.native(), error.what());
 }

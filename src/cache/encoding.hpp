@@ -6,10 +6,12 @@
 //   list(X)   = count:u32 X[count]
 //   option(X) = 0x00 | 0x01 X
 //   flag      = 0x00 | 0x01
+//   f64       = u64                       the bits of an IEEE 754 double
 //
 // Every version keeps the frame as it is. That is how a reader tells a newer file from a damaged one.
 #pragma once
 
+#include <bit>
 #include <chrono>
 #include <concepts>
 #include <cstdint>
@@ -69,6 +71,7 @@ class Writer {
     if (value) write(*value);
   }
   void write(const std::string& text);
+  void write(double real) { write(std::bit_cast<std::uint64_t>(real)); }
   void write(std::chrono::nanoseconds time) { write(time.count()); }
   void write(std::chrono::sys_seconds time) { write(time.time_since_epoch().count()); }
   void number(std::uint64_t value, std::size_t size);
@@ -113,6 +116,7 @@ class Reader {
     if (flag()) read(value.emplace());
   }
   void read(bool& value) { value = flag(); }
+  void read(double& real) { real = std::bit_cast<double>(number(8)); }
   void read(std::string& text) { text = take(number(4)); }
   void read(std::chrono::nanoseconds& time) { time = std::chrono::nanoseconds(number(8)); }
   void read(std::chrono::sys_seconds& time) {

@@ -11,6 +11,7 @@
 #include "cache/hasher.hpp"
 #include "cache/layout.hpp"
 #include "cache/stored_counters.hpp"
+#include "cache/tunings.hpp"
 
 namespace oncejit {
 namespace {
@@ -89,8 +90,10 @@ CacheSize size_of_shelf(const cache::Folder& root, cache::Shelf shelf) {
 Cache::Cache(const Options& options) {
   const Options resolved = options.resolved();
   dir_ = resolved.cache_dir.value_or("");
+  read_only_dirs_ = *resolved.read_only_caches;
   max_size_ = resolved.cache_max_size.value_or(0);
   shared_ = resolved.cache_shared.value_or(false);
+  tuned_ = resolved.tuned.value_or(true);
   lock_timeout_ = resolved.lock_timeout;
 }
 
@@ -150,6 +153,18 @@ Binary Cache::read(const Key& key) const {
     }
   }
   fail_unknown_key(key.hex(), dir_);
+}
+
+std::vector<Tuning> Cache::tunings() const {
+  std::vector<Tuning> all;
+  for (const auto& root : cache::find_roots(dir_, read_only_dirs_, shared_))
+    cache::merge_tunings(all, cache::read_all_tunings(root));
+  std::sort(all.begin(), all.end(), [](const Tuning& left, const Tuning& right) {
+    return std::tie(left.name, left.settings, left.device, left.target, left.options, left.sources.bytes) <
+           std::tie(right.name, right.settings, right.device, right.target, right.options,
+                    right.sources.bytes);
+  });
+  return all;
 }
 
 CacheStats Cache::stats() const {

@@ -25,6 +25,16 @@ std::optional<Folder> find_root(const std::filesystem::path& dir, bool shared) {
   return top ? top->find(root_name) : std::nullopt;
 }
 
+std::vector<Folder> find_roots(const std::filesystem::path& dir,
+                               const std::vector<std::filesystem::path>& read_only_dirs, bool shared) {
+  std::vector<Folder> roots;
+  if (auto root = find_root(dir, shared)) roots.push_back(std::move(*root));
+  for (const auto& other : read_only_dirs) {
+    if (auto root = find_root(other, shared)) roots.push_back(std::move(*root));
+  }
+  return roots;
+}
+
 Folder make_root(const std::filesystem::path& dir, bool shared) {
   Folder root = Folder::make_top(dir, access_for(shared)).make(root_name);
   if (!root.facts("CACHEDIR.TAG")) {

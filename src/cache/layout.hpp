@@ -4,6 +4,7 @@
 //              entries/ab/<key>       what was compiled here; `ab` starts the name
 //              bundled/ab/<digest>    what came in bundles
 //              history/a/<hash>       the latest records of one template name
+//              tuned/<hash>           the results of tuning one template
 //              counters/<slot>
 //              usage                  no less than the bytes in entries/
 //              work/                  locks and files being written
@@ -24,6 +25,9 @@
 namespace oncejit::cache {
 
 std::optional<Folder> find_root(const std::filesystem::path& dir, bool shared);
+/// The roots that exist, of the writable folder and then of the read-only ones.
+std::vector<Folder> find_roots(const std::filesystem::path& dir,
+                               const std::vector<std::filesystem::path>& read_only_dirs, bool shared);
 Folder make_root(const std::filesystem::path& dir, bool shared);
 
 /// Rethrows a failure to read an entry, for a person: with the file's path and what to do.

@@ -9,6 +9,7 @@
 #include "cache/history.hpp"
 #include "cache/layout.hpp"
 #include "cache/stored_counters.hpp"
+#include "cache/tunings.hpp"
 
 namespace oncejit {
 
@@ -25,21 +26,30 @@ Verification Cache::verify(bool remove_damaged) const {
   const auto root = cache::find_root(dir_, shared_);
   if (!root) return {};
   Verification result;
-  const auto check = [&](const cache::Shard& shard, const std::string& name) {
+  const auto check_file = [&](const cache::Folder& folder, const std::string& name, const auto& read) {
     try {
-      if (const auto file = shard.folder.open(name)) {
-        std::ignore = shard.read_binary(*file, name);
-        ++result.sound;
-      }
+      read();
     } catch (const Error& error) {
       if (error.code() == cache::newer_format) {
         ++result.newer;
         return;
       }
-      result.damaged.push_back({shard.folder.path(name), error.what()});
-      if (remove_damaged) shard.folder.remove(name);
+      result.damaged.push_back({folder.path(name), error.what()});
+      if (remove_damaged) folder.remove(name);
     }
   };
+  const auto check = [&](const cache::Shard& shard, const std::string& name) {
+    check_file(shard.folder, name, [&] {
+      if (const auto file = shard.folder.open(name)) {
+        std::ignore = shard.read_binary(*file, name);
+        ++result.sound;
+      }
+    });
+  };
+  if (const auto sheets = cache::find_sheets(*root)) {
+    for (const auto& name : cache::hex_names(*sheets, 2 * sizeof(Hash)))
+      check_file(*sheets, name, [&] { cache::read_sheet(*sheets, cache::hash_from_hex(name)); });
+  }
   cache::for_each_entry(*root, cache::Shelf::entries, check);
   cache::for_each_entry(*root, cache::Shelf::bundled, check);
   std::ranges::sort(result.damaged, {}, &Verification::Damage::file);
@@ -81,6 +91,9 @@ CacheSize Cache::clear() const {
   cache::for_each_entry(*root, cache::Shelf::entries, remove);
   cache::for_each_entry(*root, cache::Shelf::bundled, remove);
   cache::clear_history(*root);
+  if (const auto sheets = cache::find_sheets(*root)) {
+    for (const auto& name : cache::hex_names(*sheets, 2 * sizeof(Hash))) sheets->remove(name);
+  }
   lock.evict({}, 0);
   return removed;
 }

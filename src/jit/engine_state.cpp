@@ -50,8 +50,9 @@ EngineState::EngineState(const Options& options)
              .max_size = options.cache_max_size.value_or(0),
              .shared = options.cache_shared == true,
              .lock_timeout = options.lock_timeout,
-             .warn = [this](const std::string& line) { reporter_.log(LogLevel::warn, line); }}),
-      fetcher_(options_, disk_, reporter_, background_) {
+             .warn = [this](const std::string& line) { reporter_.log(LogLevel::warn, line); },
+             .read_only_dirs = *options.read_only_caches}),
+      fetcher_(options_, disk_, reporter_, background_, winners_) {
   options_.log_sink = nullptr;
   options_.on_event = nullptr;
 }

@@ -37,6 +37,7 @@ class EngineState {
   cache::DiskStore& disk() { return disk_; }
   Recorder& recorder() { return recorder_; }
   Fetcher& fetcher() { return fetcher_; }
+  Winners& winners() { return winners_; }
   base::Background& background() { return background_; }
 
   /// Loading the same files again gives the same template.
@@ -66,6 +67,7 @@ class EngineState {
   observe::Reporter reporter_;
   cache::DiskStore disk_;
   base::Background background_;
+  Winners winners_{*this};
   Fetcher fetcher_;
   Recorder recorder_{options_.record.value_or(""), reporter_};
   RuntimeChoice runtimes_{options_.emulate.value_or(0)};

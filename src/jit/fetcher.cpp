@@ -18,27 +18,62 @@ double milliseconds(std::chrono::nanoseconds time) {
 }
 
 void note_use(const Specialization& specialization, const Target& target) {
-  specialization.owner().engine().recorder().note(specialization, target);
+  LoadedTemplate& owner = specialization.owner();
+  if (owner.is_for_trials()) return;
+  // Another model, or a later tuning, has another winner. The untuned specialization stands for them all.
+  if (owner.engine().winners().has_won(specialization))
+    owner.engine().recorder().note(owner.untuned(specialization), target);
+  owner.engine().recorder().note(specialization, target);
 }
 
 }  // namespace
 
 Fetcher::Fetcher(const Options& options, cache::DiskStore& disk, const observe::Reporter& reporter,
-                 base::Background& background)
-    : options_(options), disk_(disk), reporter_(reporter), background_(background) {}
+                 base::Background& background, Winners& winners)
+    : options_(options), disk_(disk), reporter_(reporter), background_(background), winners_(winners) {
+  if (options.remote != "") remote_.emplace(options);
+}
 
 void Fetcher::freeze() {
   frozen_ = true;
-  held_.read(options_);
+  held_.hold(disk_.bundled());
+  winners_.hold();
 }
 
 Fetched Fetcher::fetch(Specialization& specialization, const Target& target) {
-  Fetched fetched = prefetch(specialization, target);
+  Fetched fetched = get(specialization, target);
   note_use(specialization, target);
   return fetched;
 }
 
 Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) {
+  const auto get_and_share = [&](Specialization& wanted) {
+    Fetched fetched = get(wanted, target);
+    // A build machine feeds the server also with what its own folder had.
+    if (fetched.outcome < Outcome::remote && !frozen_)
+      with_remote(wanted.owner(), [&](cache::RemoteStore& remote) { remote.offer(*fetched.binary); });
+    return fetched;
+  };
+  Fetched fetched = get_and_share(specialization);
+  for (Specialization* winner : winners_.on_target(specialization, target)) {
+    // A frozen engine does without a winner that it lacks, unless it has given that one out already.
+    if (frozen_ && specialization.choice() != winner) {
+      is_at_hand(*winner, target);
+    } else {
+      fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
+    }
+  }
+  return fetched;
+}
+
+bool Fetcher::is_at_hand(Specialization& specialization, const Target& target) try {
+  return get(specialization, target).binary != nullptr;
+} catch (const Error& error) {
+  if (error.code() != Errc::frozen) throw;
+  return false;
+}
+
+Fetched Fetcher::get(Specialization& specialization, const Target& target) {
   LoadedTemplate& owner = specialization.owner();
   const Request request = owner.recipe().request(specialization.settings(), target);
   Counters increase;
@@ -99,36 +134,83 @@ Fetched Fetcher::obtain(LoadedTemplate& owner, const Request& request, Platform 
   if (!stored) stored = read(miss, [&] { return disk_.find_bundled(request.digest()); });
   if (!stored) stored = read(miss, [&] { return cache::Found{held_.find(request.digest())}; });
   if (stored) return keep(name, std::move(*stored), Outcome::disk);
-  refuse_if_frozen(miss);
-  if (build == nullptr) {
+  if (frozen_ || build == nullptr) {
+    if (auto shared = download(miss)) return keep(name, std::move(*shared), Outcome::remote);
+    refuse_if_frozen(miss);
     base::fail(Errc::unavailable, "{} is in no bundle and cannot be compiled: {}", describe(miss.record),
                why_no_compiler);
   }
 
+  // The remote comes after this lock, so that the ranks on one machine download an entry once.
   const observe::Stopwatch waiting;
   const cache::KeyLock lock = disk_.lock(miss.record.request.key());
   owner.counters().add({.wait_ns = waiting.nanoseconds()});
   if (auto arrived = read(miss, find_entry)) return keep(name, std::move(*arrived), Outcome::disk);
+  return download_or_compile(miss, *build);
+}
 
-  refuse_if_frozen(miss);  // the wait for the lock can be long
-  Binary binary = compile(miss, *build);
-  const observe::Stopwatch writing;
-  disk_.put(binary);
-  owner.counters().add({.disk_ns = writing.nanoseconds()});
+Fetched Fetcher::download_or_compile(Miss& miss, const Build& build) {
+  LoadedTemplate& owner = miss.owner;
+  auto shared = download(miss);
+  std::shared_ptr<cache::Lease> lease;
+  if (remote_ && !shared) {
+    const observe::Stopwatch waiting;
+    lease = remote_->lease(miss.record.request.key(), [&] { return (shared = download(miss)).has_value(); });
+    owner.counters().add({.wait_ns = waiting.nanoseconds()});
+    report_remote_failures(owner);
+    if (lease) shared = download(miss);  // its last holder may have finished just now
+  }
+  if (shared) return keep(miss.record.name, std::move(*shared), Outcome::remote);
+
+  refuse_if_frozen(miss);  // the waits can be long
+  Binary binary = compile(miss, build);
+  with_remote(owner, [&](cache::RemoteStore& remote) {
+    remote.put(binary);
+    lease.reset();
+  });
+  store(miss, binary);
   owner.engine().save_counters();
-  return keep(name, std::move(binary), Outcome::compiled);
+  return keep(miss.record.name, std::move(binary), Outcome::compiled);
+}
+
+void Fetcher::store(const Miss& miss, const Binary& binary) {
+  const observe::Stopwatch writing;
+  // This machine would never look for another compiler's binary under its key.
+  binary.record.request == miss.record.request ? disk_.put(binary) : disk_.put_bundled(binary);
+  miss.owner.counters().add({.disk_ns = writing.nanoseconds()});
 }
 
 std::optional<Binary> Fetcher::read(Miss& miss, const std::function<cache::Found()>& find) {
   const observe::Stopwatch reading;
   cache::Found found = find();
-  // The entry is looked for again under the lock, and is still the same damaged entry then.
-  const bool newly_damaged = !found.damage.empty() && !std::exchange(miss.damaged, true);
-  const auto duration = reading.elapsed();
-  miss.owner.counters().add({.disk_hits = found.binary ? 1U : 0U,
-                             .damaged_entries = newly_damaged ? 1U : 0U,
-                             .disk_ns = static_cast<std::uint64_t>(duration.count())});
-  if (newly_damaged) {
+  miss.owner.counters().add({.disk_hits = found.binary ? 1U : 0U, .disk_ns = reading.nanoseconds()});
+  return accept(miss, std::move(found), Outcome::disk, reading.elapsed());
+}
+
+std::optional<Binary> Fetcher::download(Miss& miss) {
+  const observe::Stopwatch reading;
+  const Request& request = miss.record.request;
+  cache::Found found;
+  with_remote(miss.owner, [&](cache::RemoteStore& remote) {
+    if (!miss.record.compiler.empty()) found = remote.find(request.key());
+    // What cannot compile is better served by another compiler's binary than by none, as with a bundle.
+    if (!found.binary && (frozen_ || miss.record.compiler.empty())) {
+      if (auto any = remote.find_any(request.digest()); any.binary || found.damage.empty())
+        found = std::move(any);
+    }
+  });
+  if (found.binary) miss.owner.counters().add({.remote_hits = 1});
+  auto binary = accept(miss, std::move(found), Outcome::remote, reading.elapsed());
+  if (binary) store(miss, *binary);
+  return binary;
+}
+
+std::optional<Binary> Fetcher::accept(Miss& miss, cache::Found found, Outcome tier,
+                                      std::chrono::nanoseconds duration) {
+  const bool remote = tier == Outcome::remote;
+  // An entry is looked for several times, and is still the same damaged entry then.
+  if (!found.damage.empty() && !std::exchange(remote ? miss.damaged_on_remote : miss.damaged, true)) {
+    miss.owner.counters().add({.damaged_entries = 1});
     reporter_.report(LogLevel::warn, {Event::Kind::damaged_entry, miss.record, duration,
                                       base::format("ignoring the damaged cache entry of {}: {}",
                                                    describe(miss.record), found.damage)});
@@ -136,11 +218,28 @@ std::optional<Binary> Fetcher::read(Miss& miss, const std::function<cache::Found
   if (found.binary) {
     Record record = found.binary->record;
     record.name = miss.record.name;
-    reporter_.report(LogLevel::debug, {Event::Kind::disk_hit, record, duration,
-                                       base::format("read {} from the cache in {:.2f} ms", describe(record),
-                                                    milliseconds(duration))});
+    reporter_.report(LogLevel::debug,
+                     {remote ? Event::Kind::remote_hit : Event::Kind::disk_hit, record, duration,
+                      base::format("read {} from the {} in {:.2f} ms", describe(record),
+                                   remote ? "remote cache" : "cache", milliseconds(duration))});
   }
   return std::move(found.binary);
+}
+
+void Fetcher::with_remote(LoadedTemplate& owner, const std::function<void(cache::RemoteStore&)>& work) {
+  if (!remote_) return;
+  const observe::Stopwatch working;
+  work(*remote_);
+  owner.counters().add({.remote_ns = working.nanoseconds()});
+  report_remote_failures(owner);
+}
+
+void Fetcher::report_remote_failures(LoadedTemplate& owner) {
+  for (auto& failure : remote_->take_failures()) {
+    owner.counters().add({.remote_errors = 1});
+    reporter_.report(LogLevel::warn,
+                     {Event::Kind::remote_failed, {.name = owner.recipe().name()}, {}, std::move(failure)});
+  }
 }
 
 void Fetcher::refuse_if_frozen(const Miss& miss) {
@@ -153,7 +252,8 @@ void Fetcher::refuse_if_frozen(const Miss& miss) {
 }
 
 Explanation Fetcher::explain(const Miss& miss) {
-  if (miss.damaged) return {Reason::damaged, "its cache entry was damaged", miss.record.request.key()};
+  if (miss.damaged || miss.damaged_on_remote)
+    return {Reason::damaged, "its cache entry was damaged", miss.record.request.key()};
   std::deque<std::shared_ptr<const Binary>> in_memory;
   {
     const std::scoped_lock lock(mutex_);
@@ -216,6 +316,7 @@ Fetched Fetcher::keep(const std::string& name, Binary binary, Outcome outcome) {
 
 void Fetcher::clear() {
   memory_.clear(/*keep_binaries=*/frozen_);  // a frozen engine could not get them back
+  if (remote_) remote_->disconnect();
   const std::scoped_lock lock(mutex_);
   recent_.clear();
 }

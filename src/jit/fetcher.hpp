@@ -1,4 +1,4 @@
-// The way of a request that has no module yet: memory, disk, compiler.
+// The way of a request that has no module yet: memory, disk, remote, compiler.
 #pragma once
 
 #include <array>
@@ -9,23 +9,26 @@
 
 #include "base/background.hpp"
 #include "cache/disk_store.hpp"
+#include "cache/remote_store.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/deploy/held_bundles.hpp"
 #include "jit/recipe.hpp"
 #include "jit/single_flight.hpp"
 #include "jit/specialization.hpp"
+#include "jit/tuning/winners.hpp"
 #include "observe/reporter.hpp"
 
 namespace oncejit::jit {
 
 class Fetcher {
  public:
-  /// `options` are resolved. All four outlive the fetcher.
+  /// `options` are resolved. All five outlive the fetcher.
   Fetcher(const Options& options, cache::DiskStore& disk, const observe::Reporter& reporter,
-          base::Background& background);
+          base::Background& background, Winners& winners);
 
   Fetched fetch(Specialization& specialization, const Target& target);
-  /// The same, but it is not recorded as a use.
+  /// For warming, which is no use. It also gets the winners of tuning that a use may be given instead, and
+  /// sees that the remote has them all. The outcome is the farthest of theirs.
   Fetched prefetch(Specialization& specialization, const Target& target);
   /// Null while a background thread is at it.
   std::shared_ptr<const Binary> fetch_without_waiting(Specialization& specialization, const Target& target);
@@ -34,8 +37,15 @@ class Fetcher {
   Compiler& compiler(Platform platform);
 
   void freeze();
+  [[nodiscard]] bool frozen() const { return frozen_; }
+  /// For a frozen engine: whether it can get the binary, which it then holds.
+  bool is_at_hand(Specialization& specialization, const Target& target);
 
-  /// Lets go of the binaries in memory, unless frozen. Loaded modules do not need them.
+  /// Runs `work` if there is a remote, and counts its time and its failures for `owner`.
+  void with_remote(LoadedTemplate& owner, const std::function<void(cache::RemoteStore&)>& work);
+
+  /// Lets go of the binaries in memory, unless frozen. Loaded modules do not need them. Closes the
+  /// connections to the remote.
   void clear();
 
  private:
@@ -44,10 +54,18 @@ class Fetcher {
     LoadedTemplate& owner;
     Record record;
     bool damaged = false;
+    bool damaged_on_remote = false;
   };
 
+  Fetched get(Specialization& specialization, const Target& target);
   Fetched obtain(LoadedTemplate& owner, const Request& request, Platform platform);
+  Fetched download_or_compile(Miss& miss, const Build& build);
   std::optional<Binary> read(Miss& miss, const std::function<cache::Found()>& find);
+  std::optional<Binary> download(Miss& miss);
+  std::optional<Binary> accept(Miss& miss, cache::Found found, Outcome tier,
+                               std::chrono::nanoseconds duration);
+  void report_remote_failures(LoadedTemplate& owner);
+  void store(const Miss& miss, const Binary& binary);
   void refuse_if_frozen(const Miss& miss);
   Explanation explain(const Miss& miss);
   Binary compile(Miss& miss, const Build& build);
@@ -57,6 +75,8 @@ class Fetcher {
   cache::DiskStore& disk_;
   const observe::Reporter& reporter_;
   base::Background& background_;
+  Winners& winners_;
+  std::optional<cache::RemoteStore> remote_;
   SingleFlight memory_;
   std::atomic<bool> frozen_{false};
   HeldBundles held_;

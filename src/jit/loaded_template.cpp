@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/text.hpp"
+#include "jit/engine_state.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -30,6 +31,7 @@ LoadedTemplate::LoadedTemplate(EngineState& engine, Recipe recipe, observe::Live
     weight *= axis.values.size();
     axes_.push_back(std::move(axis));
   }
+  if (std::cmp_less(std::popcount(required_), axes_.size())) without_tunables_ = required_;
   for (const auto& name : recipe_.declarations().entry_points) entry_ids_.push_back(Name(name).id);
 }
 
@@ -60,8 +62,27 @@ Specialization& LoadedTemplate::specialize(std::span<const Setting> settings) {
     number += checked_digit(parameter, value) * axes_[parameter].weight;
   }
   if ((required_ & ~given) != 0) refuse(std::countr_zero(required_ & ~given), "has no value");
-  if (auto* known = table_.find(number)) return *known;
+  Specialization* found = table_.find(number);
+  if (found == nullptr) found = &numbered(number);
+  // A winner's values were measured together, so none is taken where the caller sets some.
+  if (given != without_tunables_) return *found;
+  Specialization* const chosen = found->choice();
+  return chosen != nullptr ? *chosen : engine_.winners().choose(*found);
+}
+
+Specialization& LoadedTemplate::untuned(const Specialization& variant) {
+  std::uint64_t number = 0;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    if (((required_ >> i) & 1U) != 0) number += axes_[i].digit_of(variant.values()[i]) * axes_[i].weight;
+  }
   return numbered(number);
+}
+
+LoadedTemplate& LoadedTemplate::copy_for_trials() {
+  auto copy = std::make_unique<LoadedTemplate>(engine_, recipe_, counters_);
+  copy->for_trials_ = true;
+  const std::scoped_lock lock(mutex_);
+  return *copies_.emplace_back(std::move(copy));
 }
 
 bool LoadedTemplate::allows(const Setting& setting) const {

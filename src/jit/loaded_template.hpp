@@ -30,6 +30,14 @@ class LoadedTemplate {
   [[nodiscard]] bool allows(const Setting& setting) const;
   std::vector<Specialization*> specializations(const Settings& fixed);
 
+  [[nodiscard]] bool has_tunables() const { return without_tunables_ == required_; }
+  /// The one that differs from `variant` only in having the tunable parameters at their defaults.
+  Specialization& untuned(const Specialization& variant);
+  /// A copy that shares this one's binaries. Tuning has its `specialize` give one candidate after another,
+  /// while other threads go on with the original. Its launches are not recorded as uses.
+  LoadedTemplate& copy_for_trials();
+  [[nodiscard]] bool is_for_trials() const { return for_trials_; }
+
   /// The parameter's place among the declarations.
   [[nodiscard]] std::size_t parameter_index(const Name& name) const {
     for (const Axis& axis : axes_) {
@@ -65,12 +73,15 @@ class LoadedTemplate {
   Recipe recipe_;
   observe::LiveCounters& counters_;
   std::vector<Axis> axes_;
-  std::uint64_t required_ = 0;  // a bit for each parameter that has no default
+  std::uint64_t required_ = 0;                          // a bit for each parameter that has no default
+  std::uint64_t without_tunables_ = ~std::uint64_t{0};  // the same, unless that is every parameter
+  bool for_trials_ = false;
   std::vector<std::uint64_t> entry_ids_;
   base::AppendOnlyMap<Specialization> table_;
 
-  base::Mutex mutex_;  // guards `specializations_`, and writes to `table_`
+  base::Mutex mutex_;  // guards the two below, and writes to `table_`
   std::deque<Specialization> specializations_;
+  std::vector<std::unique_ptr<LoadedTemplate>> copies_;
   base::Mutex builds_mutex_;  // guards `builds_`
   std::vector<std::pair<const Compiler*, std::unique_ptr<const Build>>> builds_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -33,8 +34,19 @@ class Specialization {
   }
   const Module& load(Context& context, const Binary& binary);
 
+  /// What `specialize` gives in place of this one, where the tunable parameters were left out. Null until
+  /// that has been settled.
+  [[nodiscard]] Specialization* choice() const { return choice_.load(std::memory_order_acquire); }
+  void choose(Specialization& variant) { choice_.store(&variant, std::memory_order_release); }
+  /// Keeps another thread's earlier choice, and gives the one in force.
+  Specialization& choose_once(Specialization& variant) {
+    Specialization* earlier = nullptr;
+    return choice_.compare_exchange_strong(earlier, &variant) ? variant : *earlier;
+  }
+
  private:
   LoadedTemplate& owner_;
+  std::atomic<Specialization*> choice_{nullptr};
   Settings settings_;
   std::vector<Value> values_;
   base::AppendOnlyMap<const Module> modules_;

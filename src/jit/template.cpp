@@ -1,4 +1,5 @@
 #include <oncejit/kernel.hpp>
+#include <oncejit/tuning.hpp>
 
 #include "base/text.hpp"
 #include "jit/census.hpp"
@@ -40,5 +41,12 @@ const std::vector<std::string>& Template::entry_points() const {
 }
 std::uint64_t Template::bound() const { return loaded_->recipe().declarations().bound; }
 Counters Template::counters() const { return loaded_->counters().read(); }
+
+bool Template::matches(const Tuning& tuning) const {
+  return tuning.sources == loaded_->recipe().sources().hash() &&
+         tuning.options == loaded_->recipe().options().compiler_options;
+}
+
+Template Kernel::origin() const { return Template(specialization_->owner()); }
 
 }  // namespace oncejit

@@ -137,7 +137,7 @@ TEST_CASE("every truncation, extension, flipped bit and reordering of a bundle i
   std::array binaries{Binary(), Binary{.record = {.request = {.target = "sm_90"}}}};
   std::ranges::sort(binaries, {}, [](const Binary& binary) { return binary.record.request.digest().bytes; });
   const auto make = [&](int first, int second) {
-    return cache::bundle_index({key_of(binaries[first]), key_of(binaries[second])}) +
+    return cache::bundle_index({.keys = {key_of(binaries[first]), key_of(binaries[second])}}) +
            cache::bundle_item(cache::encode_entry(binaries[first])) +
            cache::bundle_item(cache::encode_entry(binaries[second]));
   };

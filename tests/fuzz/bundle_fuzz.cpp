@@ -11,10 +11,10 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   for (const auto& bytes : {input, oncejit::test::reseal(input)}) {
     try {
       std::string items;
-      const auto keys = cache::read_bundle(
+      const auto index = cache::read_bundle(
           bytes.size(), [&](std::uint64_t offset, std::size_t count) { return bytes.substr(offset, count); },
           [&](const oncejit::Digest&, std::string_view entry) { items += cache::bundle_item(entry); });
-      if (cache::bundle_index(keys) + items != bytes) std::abort();
+      if (cache::bundle_index(index) + items != bytes) std::abort();
     } catch (const oncejit::Error& error) {
       if (error.code() != oncejit::Errc::damaged && error.code() != cache::newer_format) std::abort();
     }

@@ -44,6 +44,9 @@ TEST_CASE("the metrics give every counter by template and in base units", "[metr
            R"(disk_seconds_total{template="rope"} 0.000000009)",
            R"(wait_seconds_total{template="rope"} 0.000000010)",
            R"(load_seconds_total{template="rope"} 0.000000011)",
+           R"(hits_total{template="rope",tier="remote"} 12)",
+           R"(remote_errors_total{template="rope"} 13)",
+           R"(remote_seconds_total{template="rope"} 0.000000014)",
        }) {
     CHECK_THAT(text, ContainsSubstring("\noncejit_" + line + "\n"));
   }

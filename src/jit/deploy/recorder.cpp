@@ -19,6 +19,16 @@ Manifest::Entry entry_for(const Recipe& recipe) {
   return {.kind = Kind::source, .name = recipe.name(), .source = recipe.text(), .options = recipe.options()};
 }
 
+/// Tunable parameters at their defaults are left out, as the program most likely left them.
+Settings line_for(const Specialization& specialization) {
+  Settings line = specialization.settings();
+  if (&specialization.owner().untuned(specialization) != &specialization) return line;
+  for (const auto& parameter : specialization.owner().recipe().declarations().parameters) {
+    if (parameter.tunable) std::erase(line, std::pair(parameter.name, parameter.values.front()));
+  }
+  return line;
+}
+
 struct Recorded {
   Manifest manifest;
   std::vector<const Recipe*> recipes;  // one for each entry
@@ -38,7 +48,7 @@ struct Recorded {
         recipes.push_back(&recipe);
         manifest.templates.push_back(entry_for(recipe));
       }
-      manifest.templates[place->second].specializations.push_back(specialization->settings());
+      manifest.templates[place->second].specializations.push_back(line_for(*specialization));
     }
   }
 

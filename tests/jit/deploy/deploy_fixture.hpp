@@ -84,7 +84,8 @@ struct DeployFixture : Sandbox {
   [[nodiscard]] base::Finished run_deployed(std::vector<std::string> arguments,
                                             decltype(base::Command::environment) variables) const {
     arguments.insert(arguments.begin(), build_dir() / "oncejit_deployed");
-    for (const char* name : {"CACHE_MAX_SIZE", "CACHE_SHARED", "EMULATE", "FROZEN", "LOG", "RECORD"})
+    for (const char* name : {"CACHE_MAX_SIZE", "CACHE_SHARED", "EMULATE", "FROZEN", "LOG", "RECORD", "REMOTE",
+                             "READ_ONLY_CACHES"})
       variables.emplace(std::string("ONCEJIT_") + name, std::nullopt);
     variables.emplace("ONCEJIT_CACHE_DIR", cache_dir());
     return base::run({.arguments = arguments, .environment = variables});

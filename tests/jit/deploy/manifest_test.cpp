@@ -194,7 +194,7 @@ TEST_CASE_METHOD(RecordFixture, "ranks that record together, and are then killed
   for (int rank = 1; rank <= 8; ++rank) start.pass();
   for (auto& rank : ranks) CHECK(rank.result() == "signal 9");
   std::vector<Settings> expected;
-  for (int n = 1; n <= 9; ++n) expected.push_back({{"n", std::to_string(n)}, {"base", "7000"}});
+  for (int n = 1; n <= 9; ++n) expected.push_back({{"n", std::to_string(n)}});
   CHECK(std::ranges::is_permutation(lines(), expected));
 }
 
@@ -231,7 +231,7 @@ TEST_CASE_METHOD(RecordFixture, "a template that is not UTF-8 is left out with a
   engine.load_source("old", "// caf\xe9\n" + std::string(mark_source)).specialize({{"n", 1}}).compile(hopper);
   marked(engine, 2).compile(hopper);
   CHECK(log_lines().size() == 1);
-  CHECK(lines() == std::vector<Settings>{{{"n", "2"}, {"base", "7000"}}});
+  CHECK(lines() == std::vector<Settings>{{{"n", "2"}}});
 }
 
 TEST_CASE_METHOD(RecordFixture, "ONCEJIT_RECORD writes through a link, and keeps the file's permissions",

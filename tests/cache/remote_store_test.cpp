@@ -1,0 +1,394 @@
+#include "cache/remote_store.hpp"
+
+#include <sys/socket.h>
+
+#include <csignal>
+
+#include "base/text.hpp"
+#include "cache/cache_fixture.hpp"
+#include "cache/entry_format.hpp"
+#include "cache/remote/connection.hpp"
+#include "support/remote_fixture.hpp"
+
+namespace oncejit::test {
+namespace {
+
+using namespace std::chrono_literals;
+using cache::RemoteStore;
+
+const Binary sample = sample_binary();
+const std::string sample_name = name_on_server("entry", key_of(sample));
+
+/// Empty where the check passes.
+std::string complaint_about(const Options& options) {
+  try {
+    check_remote(options);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::string failures_of(RemoteStore& store) { return base::join(store.take_failures(), "\n"); }
+
+bool never() { return false; }
+
+/// Hands its first connection to `serve`, in place of a Redis server.
+class Impostor {
+ public:
+  explicit Impostor(const std::function<void(int)>& serve) {
+    REQUIRE(::listen(port_.socket().descriptor(), 1) == 0);
+    thread_ = std::jthread([this, serve] {
+      const base::File peer(::accept(port_.socket().descriptor(), nullptr, nullptr));
+      serve(peer.descriptor());
+    });
+  }
+  [[nodiscard]] Options options(std::string_view login = {}) const {
+    return with_remote(base::format("redis://{}127.0.0.1:{}", login, port_.number()));
+  }
+
+  /// Waits for a command, and answers it. False once the client has gone.
+  static bool answer(int peer, std::string_view reply) {
+    std::array<char, 4096> command{};
+    return ::recv(peer, command.data(), command.size(), 0) > 0 && say(peer, reply);
+  }
+  static bool say(int peer, std::string_view bytes) {
+    return ::send(peer, bytes.data(), bytes.size(), MSG_NOSIGNAL) > 0;
+  }
+
+ private:
+  ReservedPort port_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+TEST_CASE("a remote's address is read whole and named without its login", "[remote]") {
+  const auto address = cache::Address::parse("REDISS://ci:p@s/s:w%25%2fd@Cache.internal:7000/3");
+  CHECK(std::tie(address.user, address.password) == std::tuple("ci", "p@s/s:w%/d"));
+  CHECK(address.name() == "rediss://cache.internal:7000/3");
+  CHECK(cache::Address::parse("redis://alone@host").password == "alone");
+  CHECK(remote_name("valkey://:hunter2@[::1]") == "redis://[::1]:6379/0");
+  CHECK(remote_name("redis://[::1]:1/") == "redis://[::1]:1/0");
+
+  for (const char* wrong :
+       {"hunter2", "http://:hunter2@host", "redis://:hunter2", "redis://user:hunter2", "redis://:hunter2@",
+        "redis://:hunter2@host:65536", "redis://:hunter2@host:0", "redis://:hunter2%@host",
+        "redis://:hunter2%4@host", "redis://host/hunter2", "redis://host?password=hunter2",
+        "redis://:hunter2@[::1", "redis://:hunter2@[::1]80", "redis:/"}) {
+    INFO(wrong);
+    CHECK_THROWS_WITH(remote_name(wrong),
+                      ContainsSubstring("ONCEJIT_REMOTE: ") && !ContainsSubstring("hunter2"));
+  }
+}
+
+TEST_CASE("the remote does not start without a secret or with settings that cannot hold", "[remote]") {
+  const ReservedPort unused;
+  Options options = with_remote(base::format("redis://:hunter2@127.0.0.1:{}", unused.number()));
+  const auto [change, advice] = GENERATE(table<void (*)(Options&), const char*>({
+      {[](Options& it) { it.remote_secret = " \n"; }, "set ONCEJIT_REMOTE_SECRET"},
+      {[](Options& it) { it.remote_timeout = 0ms; }, "give 1ms to 1h"},
+      {[](Options& it) { it.remote_ca = "/ca.pem"; }, "with rediss://"},
+  }));
+  change(options);
+  CHECK_THROWS_WITH(RemoteStore(options), ContainsSubstring(advice) && !ContainsSubstring("hunter2"));
+}
+
+TEST_CASE("a remote entry comes back whole, and lasts from its latest use", "[remote]") {
+  const auto server = start_redis();
+  RemoteStore store(with_remote(server.url()));
+  CHECK_FALSE(store.find(key_of(sample)).binary);
+  const Binary large = sample_binary(64, "rope", 3'000'000);
+  store.put(large);
+  store.put(sample);
+  CHECK(store.find(key_of(large)).binary == large);
+  CHECK(store.find_any(sample.record.request.digest()).binary == sample);
+
+  const auto hours_left = [&] { return std::lround(std::stod(server.ask({"TTL", sample_name})) / 3600); };
+  CHECK(hours_left() == 24);
+  server.ask({"EXPIRE", sample_name, "3600"});
+  CHECK(store.find(key_of(sample)).binary == sample);
+  CHECK(hours_left() == 24);
+
+  Options for_good = with_remote(server.url());
+  for_good.remote_expiry = 0ms;
+  RemoteStore(for_good).put(sample);
+  CHECK(server.ask({"TTL", sample_name}) == "-1");
+  CHECK(failures_of(store).empty());
+}
+
+TEST_CASE("an unsigned, altered or swapped remote entry is never loaded", "[remote]") {
+  const auto server = start_redis();
+  RemoteStore store(with_remote(server.url()));
+  const Binary other = sample_binary(64);
+  store.put(sample);
+  store.put(other);
+  const std::string good = server.ask({"GET", sample_name});
+
+  std::vector<std::string> forgeries{"", cache::encode_entry(sample), std::string(32, '\0') + good.substr(32),
+                                     good + '\0',
+                                     server.ask({"GET", name_on_server("entry", key_of(other))})};
+  std::mt19937 random(8);
+  for (int i = 0; i < 40; ++i) {
+    forgeries.push_back(good.substr(0, random() % good.size()));
+    char& byte = forgeries.emplace_back(good)[i < 4 ? 10 * i : random() % good.size()];
+    byte = static_cast<char>(byte ^ (1 << (random() % 8)));
+  }
+  Options stranger = with_remote(server.url());
+  stranger.remote_secret = "another secret";
+  RemoteStore(stranger).put(sample);
+  forgeries.push_back(server.ask({"GET", sample_name}));
+
+  const auto check_refused = [](const cache::Found& found) {
+    CHECK_FALSE(found.binary);
+    CHECK_THAT(found.damage, ContainsSubstring("its signature is wrong"));
+  };
+  for (const auto& forgery : forgeries) {
+    server.ask({"SET", sample_name, forgery});
+    check_refused(store.find(key_of(sample)));
+  }
+  server.ask({"DEL", sample_name});
+  server.ask({"RPUSH", sample_name, good});
+  check_refused(store.find(key_of(sample)));
+  const Digest digest = sample.record.request.digest();
+  server.ask({"SET", name_on_server("digest", digest),
+              server.ask({"GET", name_on_server("digest", other.record.request.digest())})});
+  check_refused(store.find_any(digest));
+
+  store.offer(sample);
+  CHECK(store.find_any(digest).binary == sample);
+}
+
+TEST_CASE("the remote signs in as a user, and a reader needs no right but GET", "[remote]") {
+  const auto server = start_redis();
+  server.ask({"ACL", "SETUSER", "ci", "on", ">hunter2", "~oncejit:*", "+get", "+set", "+pexpire", "+del",
+              "+select"});
+  server.ask({"ACL", "SETUSER", "replica", "on", ">hunter3", "~oncejit:*", "+get", "+select"});
+  server.ask({"CONFIG", "SET", "requirepass", "hunter4"});
+
+  RemoteStore writer(with_remote(server.url("ci:hunter2@") + "/2"));
+  CHECK(writer.lease(key_of(sample), never));
+  writer.put(sample);
+  Options options = with_remote(server.url("replica:hunter3@") + "/2");
+  options.remote_read_only = true;
+  RemoteStore reader(options);
+  CHECK(reader.find(key_of(sample)).binary == sample);
+  CHECK_FALSE(reader.lease(key_of(sample), never));
+  reader.put(sample_binary(64));
+  reader.offer(sample_binary(64));
+  CHECK(failures_of(writer) + failures_of(reader) == "");
+
+  CHECK(complaint_about(with_remote(server.url(":hunter4@"))).empty());
+  CHECK_FALSE(RemoteStore(with_remote(server.url(":hunter4@"))).find(key_of(sample)).binary);
+  CHECK_THAT(complaint_about(with_remote(server.url(":hunter5@"))),
+             ContainsSubstring("refused the user or the password") && !ContainsSubstring("hunter"));
+  CHECK_THAT(complaint_about(with_remote(server.url())), ContainsSubstring("NOAUTH"));
+  CHECK_THAT(complaint_about(with_remote(server.url(":hunter4@") + "/99")),
+             ContainsSubstring("no database 99"));
+}
+
+TEST_CASE("TLS requires a trusted certificate for the very host", "[remote]") {
+  const base::TemporaryDir dir;
+  const auto make_certificate = [&](const std::string& name, const std::string& host) {
+    const auto made = base::run({.arguments = {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                                               "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=" + name,
+                                               "-addext", "subjectAltName=" + host, "-keyout", "-"}});
+    REQUIRE(made.status == 0);
+    base::write_file(dir.path() / name, made.output);
+    return (dir.path() / name).native();
+  };
+  const std::string by_name = make_certificate("named", "DNS:localhost");
+  const std::string by_number = make_certificate("numbered", "IP:127.0.0.1");
+  const std::string client = make_certificate("client", "DNS:client");
+  const ReservedPort port;
+  const auto server = start_redis({"--tls-port", std::to_string(port.number()), "--tls-cert-file", by_name,
+                                   "--tls-key-file", by_name, "--tls-ca-cert-file", client});
+  const auto options = [&](const char* host, const std::string& authority, const std::string& certificate) {
+    Options made = with_remote(base::format("rediss://{}:{}", host, port.number()));
+    made.remote_ca = authority;
+    made.remote_certificate = certificate;
+    return made;
+  };
+
+  RemoteStore store(options("localhost", by_name, client));
+  const Binary large = sample_binary(64, "rope", 1'000'000);
+  store.put(large);
+  CHECK(store.find(key_of(large)).binary == large);
+  CHECK(failures_of(store).empty());
+  CHECK_THAT(complaint_about(options("127.0.0.1", by_name, client)),
+             ContainsSubstring("IP address mismatch"));
+  CHECK_THAT(complaint_about(options("localhost", "", client)),
+             ContainsSubstring("certificate is not trusted"));
+  CHECK_THAT(complaint_about(options("localhost", by_name, "")), ContainsSubstring("is not used"));
+  CHECK_THAT(complaint_about(options("localhost", by_name + ".gone", client)),
+             ContainsSubstring("cannot read certificates"));
+
+  REQUIRE(server.ask({"CONFIG", "SET", "tls-cert-file", by_number, "tls-key-file", by_number}) == "OK");
+  CHECK(complaint_about(options("127.0.0.1", by_number, client)).empty());
+  CHECK_THAT(base::lower_case(complaint_about(options("localhost", by_number, client))),
+             ContainsSubstring("hostname mismatch"));
+}
+
+TEST_CASE("a full server is still read from, and draws one complaint", "[remote]") {
+  const auto server = start_redis();
+  RemoteStore store(with_remote(server.url()));
+  store.put(sample);
+  auto lease = store.lease(key_of(sample), never);
+  server.ask({"CONFIG", "SET", "maxmemory", "1"});
+  store.put(sample_binary(64));
+  CHECK_THAT(failures_of(store), ContainsSubstring("is not written to for 600 s: it refused SET: OOM"));
+  CHECK_FALSE(store.lease(key_of(sample_binary(64)), never));
+  CHECK(store.find(key_of(sample)).binary == sample);
+  lease.reset();
+  CHECK(server.ask({"EXISTS", name_on_server("lease", key_of(sample))}) == "0");
+  CHECK(failures_of(store).empty());
+}
+
+TEST_CASE("a silent server costs one wait, and a dead one is tried again later", "[remote]") {
+  auto server = start_redis();
+  Options options = with_remote(server.url());
+  SECTION("silent") {
+    options.remote_timeout = 20ms;
+    RemoteStore store(options);
+    server.suspend();
+    CHECK_FALSE(store.find(key_of(sample)).binary);
+    CHECK_THAT(failures_of(store), ContainsSubstring("is not used for 600 s"));
+    server.resume();
+    CHECK_FALSE(store.lease(key_of(sample), never));
+    store.put(sample);
+    CHECK(server.ask({"DBSIZE"}) == "0");
+    CHECK(failures_of(store).empty());
+  }
+  SECTION("dead") {
+    options.remote_pause = 0ms;
+    RemoteStore store(options);
+    store.put(sample);
+    server.kill();
+    server.start();
+    store.put(sample);  // finds its idle connection closed
+    CHECK(failures_of(store).empty());
+    server.kill();
+    CHECK_FALSE(store.find(key_of(sample)).binary);
+    CHECK_THAT(failures_of(store), ContainsSubstring("cannot connect"));
+    server.start();
+    store.put(sample);
+    CHECK(store.find(key_of(sample)).binary == sample);
+  }
+}
+
+TEST_CASE("whatever a server answers, the wait and the reply are bounded", "[remote]") {
+  SECTION("no Redis") {
+    const std::string reply = GENERATE("HTTP/1.1 400 Bad Request\r\n", "*4000000000\r\n", "$x\r\n");
+    const Impostor server([&](int peer) { Impostor::answer(peer, reply); });
+    CHECK_THAT(complaint_about(server.options()), ContainsSubstring("does not answer as Redis does"));
+  }
+  SECTION("without end") {
+    const Impostor server([](int peer) {
+      const std::string more(1U << 20U, 'x');
+      for (bool open = Impostor::answer(peer, "$4000000000\r\n"); open;) open = Impostor::say(peer, more);
+    });
+    CHECK_THAT(complaint_about(server.options()), ContainsSubstring("its reply has more than"));
+  }
+  SECTION("a byte at a time") {
+    const Impostor server([](int peer) {
+      for (bool open = Impostor::answer(peer, "$4000000\r\n"); open; std::this_thread::sleep_for(1ms))
+        open = Impostor::say(peer, "x");
+    });
+    Options options = server.options();
+    options.remote_timeout = 50ms;
+    CHECK_THAT(complaint_about(options), ContainsSubstring("is not used"));
+  }
+  SECTION("always just in time") {
+    const Impostor server([](int peer) {
+      while (Impostor::answer(peer, "$-")) {
+        std::this_thread::sleep_for(40ms);
+        Impostor::say(peer, "1\r\n");
+      }
+    });
+    Options options = server.options();
+    options.remote_timeout = 100ms;
+    RemoteStore store(options);
+    for (int request = 0; request < 3; ++request) store.find(key_of(sample));
+    CHECK_THAT(failures_of(store), ContainsSubstring("is not used"));
+  }
+  SECTION("quoting the password") {
+    const Impostor server([](int peer) {
+      Impostor::answer(peer, "+OK\r\n");
+      Impostor::answer(peer, "-ERR after AUTH hunter2\r\n");
+    });
+    CHECK_THAT(complaint_about(server.options(":hunter2@")),
+               ContainsSubstring("GET: ERR") && !ContainsSubstring("hunter2"));
+  }
+}
+
+TEST_CASE("writing to a closed connection raises no SIGPIPE", "[remote]") {
+  const ReservedPort port;
+  REQUIRE(::listen(port.socket().descriptor(), 1) == 0);
+  Forked child([&] {
+    std::ignore = std::signal(SIGPIPE, SIG_DFL);
+    const auto deadline = std::chrono::steady_clock::now() + 1min;
+    const cache::Socket socket("127.0.0.1", port.number(), deadline);
+    std::ignore = base::File(::accept(port.socket().descriptor(), nullptr, nullptr));
+    std::string failure;
+    while (failure != "Broken pipe") {
+      try {
+        socket.send("more", deadline);
+      } catch (const Error& error) {
+        failure = error.what();
+        if (std::chrono::steady_clock::now() > deadline) break;
+      }
+    }
+    return failure;
+  });
+  CHECK(child.result() == "Broken pipe");
+}
+
+TEST_CASE("a forked child makes its own connection", "[remote]") {
+  const auto server = start_redis();
+  RemoteStore store(with_remote(server.url()));
+  store.put(sample);
+  const auto connections = [&] {
+    const std::string info = server.ask({"INFO", "stats"});
+    return std::stoi(info.substr(info.find("total_connections_received:") + 27));
+  };
+  const int before = connections();
+  CHECK(Forked([&] { return store.find(key_of(sample)).binary == sample ? "found" : "missed"; }).result() ==
+        "found");
+  CHECK(store.find(key_of(sample)).binary == sample);
+  CHECK(connections() == before + 2);  // the child's, and this question's
+}
+
+TEST_CASE("a lease has one holder, who renews it and releases no other's", "[remote]") {
+  const auto server = start_redis();
+  Options options = with_remote(server.url());
+  const std::string name = name_on_server("lease", key_of(sample));
+  SECTION("one holder") {
+    RemoteStore store(options);
+    auto lease = store.lease(key_of(sample), never);
+    REQUIRE(lease);
+    int polls = 0;
+    CHECK_FALSE(store.lease(key_of(sample), [&] { return ++polls == 3; }));
+    options.lock_timeout = 5ms;
+    CHECK_FALSE(RemoteStore(options).lease(key_of(sample), never));
+    server.ask({"SET", name, "a later holder"});
+    lease.reset();
+    CHECK(server.ask({"GET", name}) == "a later holder");
+  }
+  SECTION("renewal") {
+    options.remote_timeout = 50ms;
+    options.remote_pause = 0ms;
+    RemoteStore store(options);
+    const auto renewed = [&] {
+      return server.ask({"INFO", "commandstats"}).find("cmdstat_pexpire") != std::string::npos;
+    };
+    // On a busy machine so short a lease can lapse first, and is then taken again.
+    for (const auto end = std::chrono::steady_clock::now() + 1min;
+         !renewed() && std::chrono::steady_clock::now() < end;) {
+      const auto lease = store.lease(key_of(sample), never);
+      while (server.ask({"EXISTS", name}) == "1" && !renewed()) std::this_thread::sleep_for(5ms);
+    }
+    CHECK(renewed());
+  }
+}
+
+}  // namespace oncejit::test

@@ -92,6 +92,27 @@ struct WarmArguments : TemplateArguments {
 };
 void warm(Session& session, const WarmArguments& arguments);
 
+struct TuneArguments : TemplateArguments {
+  std::string name;
+  std::vector<std::string> settings;
+  std::vector<std::string> shapes;
+  std::optional<std::string> entry;
+  std::optional<std::string> grid;
+  std::optional<std::string> block;
+  std::string shared_bytes = "0";
+  std::vector<std::string> launch_arguments;
+  std::optional<int> rounds;
+  std::optional<double> tolerance;
+  int jobs = 0;
+};
+void tune(Session& session, const TuneArguments& arguments);
+
+struct TuningsArguments : TemplateArguments {
+  std::vector<std::string> names;
+  bool candidates = false;
+};
+void tunings(Session& session, const TuningsArguments& arguments);
+
 struct PackArguments {
   std::string bundle;
   std::vector<std::string> manifests;

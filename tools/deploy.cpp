@@ -29,7 +29,12 @@ bool names_a_manifest(const std::filesystem::path& input) {
   return ::strcasecmp(input.extension().c_str(), ".json") == 0;
 }
 
-WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
+struct Warmed {
+  WarmReport report;
+  std::uint64_t remote_errors = 0;
+};
+
+Warmed warm_inputs(Session& session, const WarmArguments& arguments) {
   Options engine_options = session.options();
   // An image that sets ONCEJIT_FROZEN for its program is warmed while it is built.
   engine_options.frozen = false;
@@ -65,7 +70,7 @@ WarmReport warm_inputs(Session& session, const WarmArguments& arguments) {
     all.items.insert(all.items.end(), report.items.begin(), report.items.end());
     all.not_stored += report.not_stored;
   }
-  return all;
+  return {all, engine.counters().remote_errors};
 }
 
 std::vector<Key> keys_of_manifests(Session& session, const PackArguments& arguments) {
@@ -105,14 +110,20 @@ std::vector<Key> keys_for_targets(const Cache& cache, const std::vector<Target>&
 }
 
 Json packed_json(const Packed& packed) {
-  return size_json({packed.keys.size(), packed.bytes}).set("keys", keys_json(packed.keys));
+  return size_json({packed.keys.size(), packed.bytes})
+      .add({{"keys", keys_json(packed.keys)}, {"tunings", packed.tunings}});
+}
+
+std::string packed_text(const Packed& packed) {
+  const std::string entries = amount_text({packed.keys.size(), packed.bytes});
+  return packed.tunings == 0 ? entries : format("{}, with {}", entries, counted(packed.tunings, "tuning"));
 }
 
 }  // namespace
 
 void warm(Session& session, const WarmArguments& arguments) {
   const auto start = std::chrono::steady_clock::now();
-  const WarmReport report = warm_inputs(session, arguments);
+  const auto [report, remote_errors] = warm_inputs(session, arguments);
   const auto time = std::chrono::steady_clock::now() - start;
   std::set<std::string_view> told;  // an unknown target fails every item in the same words
   for (const auto& item : report.items) {
@@ -131,6 +142,7 @@ void warm(Session& session, const WarmArguments& arguments) {
                                           {"cached", cached},
                                           {"failures", report.failures()},
                                           {"not_stored", report.not_stored},
+                                          {"remote_errors", remote_errors},
                                           {"total_ms", Json::milliseconds(time)},
                                           {"items", Json::array(report.items, item_json)}}));
   }
@@ -151,8 +163,7 @@ void pack(Session& session, const PackArguments& arguments) {
   const Packed packed = cache.pack(arguments.bundle, keys);
   if (session.json)
     return session.out.json(packed_json(packed).set("superseded", keys_json(packed.superseded)));
-  session.out.say(
-      format("Packed {}, into {}", amount_text({packed.keys.size(), packed.bytes}), arguments.bundle));
+  session.out.say(format("Packed {}, into {}", packed_text(packed), arguments.bundle));
   if (!packed.superseded.empty())
     session.out.say(
         format("Left out {} that a newer compile replaces.", counted(packed.superseded.size(), "entry")));
@@ -162,8 +173,7 @@ void unpack(Session& session, const std::string& bundle) {
   const Cache cache(session.options());
   const Packed packed = cache.unpack(bundle);
   if (session.json) return session.out.json(packed_json(packed));
-  session.out.say(
-      format("Unpacked {}, into {}", amount_text({packed.keys.size(), packed.bytes}), cache.dir().native()));
+  session.out.say(format("Unpacked {}, into {}", packed_text(packed), cache.dir().native()));
 }
 
 }  // namespace oncejit::cli

@@ -15,6 +15,12 @@ Json Json::milliseconds(std::chrono::duration<double, std::milli> time) {
   return number;
 }
 
+Json Json::real(double value) {
+  Json number;
+  number.text_ = format("{:.6g}", value);
+  return number;
+}
+
 Json Json::object(Members members) {
   Json made;
   made.text_ = "{}";

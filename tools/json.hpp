@@ -26,6 +26,8 @@ class Json {
   Json(const std::optional<T>& value) : Json(value ? Json(*value) : Json()) {}
 
   static Json milliseconds(std::chrono::duration<double, std::milli> time);
+  /// `value` is finite.
+  static Json real(double value);
   /// The names are literals that need no escapes. Any other name goes through `set`.
   static Json object(Members members = {});
   static Json array();

@@ -214,12 +214,49 @@ void add_deploying_commands(CommandLine& line) {
   }
 }
 
+void add_tuning_commands(CommandLine& line) {
+  const char* const group = "Tune";
+  {
+    auto [command, arguments] = line.add("tune", tune, group, "Find the best tunable values on this GPU", R"(
+  oncejit tune rope --set T=bf16 --set head_dim=128
+  oncejit tune scale.cu --set T=f32 --shape n=4096 --shape n=50000000 \
+      --grid 'cdiv(n, block_size)' --block block_size \
+      --arg n --arg n --arg 2.5 --arg n)");
+    option(command, "TEMPLATE", " ", arguments.name, "A file, or the name of a built-in template")
+        ->required();
+    option(command, "--set", "NAME=VALUE", arguments.settings, "Only this value; by default every value");
+    add_template_options(command, arguments);
+    option(command, "--shape", "NAME=N,...", arguments.shapes, "Sizes to measure on; give a spread of them");
+    option(command, "--entry", "NAME", arguments.entry, "The entry point; by default the first");
+    option(command, "--grid", "X[,Y[,Z]]", arguments.grid, "From the shape's and the parameters' names");
+    option(command, "--block", "X[,Y[,Z]]", arguments.block, "Likewise");
+    option(command, "--shared-bytes", "N", arguments.shared_bytes, "Likewise; 0 by default");
+    option(command, "--arg", "N", arguments.launch_arguments,
+           "For each of the kernel's parameters: a number's\nvalue, or a pointer's count of elements");
+    option(command, "--rounds", "N", arguments.rounds, "How often each candidate is timed; 15")
+        ->check(at_least(5));
+    option(command, "--tolerance", "SHARE", arguments.tolerance, "How far floats may be from the default's");
+    option(command, "-j,--jobs", "N", arguments.jobs, "Compiles at a time; by default one a core")
+        ->check(at_least(1));
+  }
+  {
+    auto [command, arguments] = line.add("tunings", tunings, group, "List the stored results of tuning", R"(
+  oncejit tunings
+  oncejit tunings scale.cu --candidates)");
+    command.add_option("TEMPLATE", arguments.names, "Only these, and whether their results still apply")
+        ->option_text("...");
+    add_template_options(command, arguments);
+    command.add_flag("--candidates", arguments.candidates, "Show how each candidate fared");
+  }
+}
+
 int run(int count, char** words) {
   CommandLine line;
   add_compiling_commands(line);
   add_inspecting_commands(line);
   add_upkeep_commands(line);
   add_deploying_commands(line);
+  add_tuning_commands(line);
   line.add_global_options(line.app);
   line.app.footer(R"(Examples:
   oncejit demo                    See one compile serve every shape

@@ -24,6 +24,8 @@ Options Session::throwaway_options() {
   Options throwaway = options();
   throwaway.cache_dir = throwaway.frozen_manifest = throwaway.record = "";
   throwaway.frozen = throwaway.strict = false;
+  throwaway.read_only_caches.emplace();
+  throwaway.remote = "";
   return throwaway;
 }
 

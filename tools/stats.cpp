@@ -43,12 +43,13 @@ void print_counters(Console& out, const CountersByTemplate& counters) {
                {"launches", number},
                {"memory hits", number},
                {"disk hits", number},
+               {"remote hits", number, true},
                {"compiles", number},
                {"compile time", number},
                {"reasons", Column::Kind::left, true}});
   const auto add = [&](Cell name, const Counters& counts) {
     table.add({std::move(name), count_text(counts.launches), count_text(counts.memory_hits),
-               count_text(counts.disk_hits), count_text(counts.compiles),
+               count_text(counts.disk_hits), count_text(counts.remote_hits), count_text(counts.compiles),
                duration_text(std::chrono::nanoseconds(counts.compile_ns)), reasons_text(counts)});
   };
   for (const auto& [name, counts] : counters) add(name, counts);
@@ -71,6 +72,7 @@ void print_stats(Console& out, const Cache& cache, const CacheStats& stats) {
     facts.add({"failed", Cell(counted(all.compile_failures, "compile"), Style::red)});
   if (all.damaged_entries > 0)
     facts.add({"damaged", Cell(counted(all.damaged_entries, "entry"), Style::red)});
+  if (all.remote_errors > 0) facts.add({"remote", Cell(counted(all.remote_errors, "error"), Style::red)});
   facts.add({"cache", cache.dir().empty() ? "off" : cache.dir().native()});
   facts.add({"size", amount_text(stats.compiled) + limit});
   if (stats.bundled.entries > 0) facts.add({"bundled", amount_text(stats.bundled)});

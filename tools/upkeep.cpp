@@ -1,27 +1,9 @@
 // verify, prune and clear.
-#include <charconv>
-
 #include "commands.hpp"
 #include "records.hpp"
 #include "wording.hpp"
 
 namespace oncejit::cli {
-namespace {
-
-std::chrono::seconds parse_time(std::string_view text) {
-  constexpr std::string_view units = "smhdw";
-  constexpr std::array<std::int64_t, units.size()> seconds{1, 60, 3600, 86'400, 604'800};
-  std::uint32_t count = 0;
-  const char* const last = text.data() + text.size();
-  const auto [unit, error] = std::from_chars(text.data(), last, count);
-  if (error != std::errc() || last - unit != 1 || units.find(*unit) == std::string_view::npos) {
-    throw Error(Errc::invalid_argument,
-                format("'{}' is not a length of time; write it as in 45s, 90m, 12h, 30d or 2w", text));
-  }
-  return std::chrono::seconds(count * seconds.at(units.find(*unit)));
-}
-
-}  // namespace
 
 void verify(Session& session, const VerifyArguments& arguments) {
   const Cache cache(session.options());
@@ -55,7 +37,8 @@ void verify(Session& session, const VerifyArguments& arguments) {
 void prune(Session& session, const PruneArguments& arguments) {
   PruneOptions options{.dry_run = arguments.dry_run};
   if (arguments.max_size) options.max_size = parse_size(*arguments.max_size);
-  if (arguments.unused_for) options.unused_for = parse_time(*arguments.unused_for);
+  if (arguments.unused_for)
+    options.unused_for = std::chrono::ceil<std::chrono::seconds>(parse_duration(*arguments.unused_for));
   const Pruned pruned = Cache(session.options()).prune(options);
   const CacheSize removed{pruned.keys.size(), pruned.bytes};
   if (session.json) {

@@ -1,6 +1,7 @@
 // The parts of the module `oncejit._native`, which module.cpp puts together.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,10 +18,13 @@ void bind_kernels(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_deployment(nb::module_& module);
+void bind_tuning(nb::module_& module);
 void bind_testing(nb::module_& module);
 
 /// The instance of `oncejit.Error` that Python is given for it.
 nb::object to_exception(const Error& error);
+/// The reverse. Nothing for any other exception.
+std::optional<Error> to_error(nb::handle exception);
 /// Text from the library, where a path or a compiler's message may hold bytes that are not UTF-8.
 nb::str to_text(std::string_view bytes);
 /// `torch.Tensor`, `list`

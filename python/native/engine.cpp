@@ -27,13 +27,27 @@ void set_default_engine(nb::object engine) {
 }
 
 void construct(BoundEngine* self, optional<Path> cache_dir, optional<std::uint64_t> cache_max_size,
-               optional<bool> cache_shared, optional<int> emulate, optional<bool> frozen,
-               optional<Path> frozen_manifest, optional<Path> record, optional<bool> strict,
-               optional<Path> nvrtc, optional<Path> hiprtc, optional<std::uint32_t> lock_timeout_ms,
-               optional<LogLevel> log_level, nb::callable log_sink, nb::callable on_event) {
+               optional<bool> cache_shared, optional<std::vector<Path>> read_only_caches,
+               optional<std::string> remote, optional<std::string> remote_secret,
+               optional<bool> remote_read_only, optional<std::int64_t> remote_expiry_ms,
+               optional<std::int64_t> remote_timeout_ms, optional<std::uint32_t> remote_pause_ms,
+               optional<Path> remote_ca, optional<Path> remote_certificate, optional<bool> tuned,
+               optional<int> emulate, optional<bool> frozen, optional<Path> frozen_manifest,
+               optional<Path> record, optional<bool> strict, optional<Path> nvrtc, optional<Path> hiprtc,
+               optional<std::uint32_t> lock_timeout_ms, optional<LogLevel> log_level, nb::callable log_sink,
+               nb::callable on_event) {
   Options options{.cache_dir = std::move(cache_dir),
                   .cache_max_size = cache_max_size,
                   .cache_shared = cache_shared,
+                  .read_only_caches = std::move(read_only_caches),
+                  .remote = std::move(remote),
+                  .remote_secret = std::move(remote_secret),
+                  .remote_read_only = remote_read_only,
+                  .remote_expiry = optional<std::chrono::milliseconds>(remote_expiry_ms),
+                  .remote_timeout = optional<std::chrono::milliseconds>(remote_timeout_ms),
+                  .remote_ca = std::move(remote_ca),
+                  .remote_certificate = std::move(remote_certificate),
+                  .tuned = tuned,
                   .emulate = emulate,
                   .frozen = frozen,
                   .frozen_manifest = std::move(frozen_manifest),
@@ -51,6 +65,7 @@ void construct(BoundEngine* self, optional<Path> cache_dir, optional<std::uint64
                         listener.notify([&] { return nb::make_tuple<nb::rv_policy::copy>(event); });
                       }};
   if (lock_timeout_ms) options.lock_timeout = std::chrono::milliseconds(*lock_timeout_ms);
+  if (remote_pause_ms) options.remote_pause = std::chrono::milliseconds(*remote_pause_ms);
   new (self) BoundEngine(std::move(options));
 }
 
@@ -97,6 +112,8 @@ void bind_engine(nb::module_& module) {
   const auto compiler_options = "compiler_options"_a = nb::tuple();
   nb::class_<BoundEngine>(module, "Engine")
       .def("__init__", construct, nb::kw_only(), "cache_dir"_a, "cache_max_size"_a, "cache_shared"_a,
+           "read_only_caches"_a, "remote"_a, "remote_secret"_a, "remote_read_only"_a, "remote_expiry_ms"_a,
+           "remote_timeout_ms"_a, "remote_pause_ms"_a, "remote_ca"_a, "remote_certificate"_a, "tuned"_a,
            "emulate"_a, "frozen"_a, "frozen_manifest"_a, "record"_a, "strict"_a, "nvrtc"_a, "hiprtc"_a,
            "lock_timeout_ms"_a, "log_level"_a, "log_sink"_a, "on_event"_a)
       .def("load", loader<const Path&>(&Engine::load), "file"_a, nb::kw_only(), include_dirs,
@@ -128,6 +145,16 @@ void bind_engine(nb::module_& module) {
                    [](BoundEngine& self) {
                      return self->options().cache_dir == "" ? std::nullopt : self->options().cache_dir;
                    })
+      .def_prop_ro(
+          "remote",
+          [](BoundEngine& self) {
+            return self->options().remote == "" ? std::nullopt
+                                                : optional(remote_name(*self->options().remote));
+          },
+          "The remote cache's address, without its user and password.")
+      .def(
+          "check_remote", [](BoundEngine& self) { check_remote(self->options()); }, ReleasesGil(),
+          "Connects to the remote cache, signs in and reads. The error says why that fails.")
       .def_prop_ro("emulate", [](BoundEngine& self) { return self->options().emulate.value_or(0); });
   module.def("parse_size", parse_size);
   module.def("default_engine", default_engine, nb::sig("def default_engine() -> Engine"));

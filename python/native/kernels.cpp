@@ -28,13 +28,6 @@ Value value_from(std::string_view parameter, nb::handle given) {
   return value_from(parameter, plain);
 }
 
-std::string spelling_from(std::string_view parameter, nb::handle given) {
-  const Value value = value_from(parameter, given);
-  if (value.kind == Value::Kind::symbol) return std::string(value.symbol);
-  if (value.kind == Value::Kind::boolean) return value.bits != 0 ? "true" : "false";
-  return std::to_string(static_cast<std::int64_t>(value.bits));
-}
-
 Settings text_from(const nb::kwargs& given) {
   Settings settings;
   for (const auto [key, value] : given) {
@@ -60,16 +53,9 @@ BoundKernel specialize(const BoundTemplate& self, const nb::kwargs& given) {
 }
 
 std::vector<BoundKernel> specializations(const BoundTemplate& self, const nb::kwargs& given) {
-  Settings fixed;
-  for (const auto [key, values] : given) {
-    const auto name = nb::cast<std::string>(key);
-    const bool several = PyList_Check(values.ptr()) || PyTuple_Check(values.ptr());
-    const nb::tuple each = several ? nb::tuple(values) : nb::make_tuple(values);
-    if (each.empty()) refuse(name + " has no values; give some, or leave it out for all of them");
-    for (const nb::handle value : each) fixed.emplace_back(name, spelling_from(name, value));
-  }
   std::vector<BoundKernel> kernels;
-  for (const Kernel& kernel : self.handle.specializations(fixed)) kernels.push_back({kernel, self.engine});
+  for (const Kernel& kernel : self.handle.specializations(value_lists_from(given)))
+    kernels.push_back({kernel, self.engine});
   return kernels;
 }
 
@@ -123,6 +109,8 @@ void bind_kernel(nb::module_& module) {
       .def(
           "integer", [](const BoundKernel& self, std::string_view name) { return self.handle.integer(name); },
           "parameter"_a, "An integer parameter's value, such as a block size that was left at its default.")
+      .def_prop_ro("template",
+                   [](const BoundKernel& self) { return BoundTemplate{self.handle.origin(), self.engine}; })
       .def_prop_ro("settings", [](const BoundKernel& self) { return to_dict(self.handle.settings()); })
       .def(
           "__eq__",
@@ -137,6 +125,25 @@ void bind_kernel(nb::module_& module) {
 }
 
 }  // namespace
+
+std::string spelling_from(std::string_view parameter, nb::handle given) {
+  const Value value = value_from(parameter, given);
+  if (value.kind == Value::Kind::symbol) return std::string(value.symbol);
+  if (value.kind == Value::Kind::boolean) return value.bits != 0 ? "true" : "false";
+  return std::to_string(static_cast<std::int64_t>(value.bits));
+}
+
+Settings value_lists_from(const nb::dict& given) {
+  Settings fixed;
+  for (const auto [key, values] : given) {
+    const auto name = nb::cast<std::string>(key);
+    const bool several = PyList_Check(values.ptr()) || PyTuple_Check(values.ptr());
+    const nb::tuple each = several ? nb::tuple(values) : nb::make_tuple(values);
+    if (each.empty()) refuse(name + " has no values; give some, or leave it out for all of them");
+    for (const nb::handle value : each) fixed.emplace_back(name, spelling_from(name, value));
+  }
+  return fixed;
+}
 
 TextByName to_dict(const Settings& settings) {
   nb::dict values;

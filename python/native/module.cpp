@@ -36,6 +36,16 @@ nb::object to_exception(const Error& error) {
   return nb::module_::import_("oncejit._errors").attr(exception_name(error.code()))(to_text(error.what()));
 }
 
+std::optional<Error> to_error(nb::handle exception) {
+  const nb::object errors = nb::module_::import_("oncejit._errors");
+  for (int number = 0; number <= static_cast<int>(Errc::damaged); ++number) {
+    const auto code = static_cast<Errc>(number);
+    if (exception.type().is(errors.attr(exception_name(code))))
+      return Error(code, nb::str(exception).c_str());
+  }
+  return std::nullopt;
+}
+
 nb::str to_text(std::string_view bytes) {
   PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
   if (text == nullptr) throw nb::python_error();
@@ -59,5 +69,6 @@ NB_MODULE(_native, module) {
   bind_engine(module);
   bind_operations(module);
   bind_deployment(module);
+  bind_tuning(module);
   bind_testing(module);
 }

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from oncejit import testing
-from oncejit._default import configure, counters, default_engine, freeze, load, load_source, warm
+from oncejit._default import configure, counters, default_engine, freeze, load, load_source, tune, warm
 from oncejit._engine import Engine
 from oncejit._errors import (
     CompileError,
@@ -20,13 +20,16 @@ from oncejit._errors import (
 )
 from oncejit._native import (
     Binary,
+    Candidate,
     Counters,
     DeviceInfo,
     Event,
     Kernel,
     Manifest,
     Parameter,
+    Scratch,
     Template,
+    Tuning,
     Warming,
     WarmItem,
     WarmReport,
@@ -35,6 +38,7 @@ from oncejit._native import version as __version__
 
 __all__ = [
     "Binary",
+    "Candidate",
     "CompileError",
     "Counters",
     "DamagedError",
@@ -49,9 +53,11 @@ __all__ = [
     "Kernel",
     "Manifest",
     "Parameter",
+    "Scratch",
     "StormError",
     "Template",
     "TemplateError",
+    "Tuning",
     "UnavailableError",
     "WarmItem",
     "WarmReport",
@@ -64,6 +70,7 @@ __all__ = [
     "load",
     "load_source",
     "testing",
+    "tune",
     "warm",
 ]
 

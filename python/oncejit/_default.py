@@ -1,11 +1,11 @@
 """The default engine, which the built-in operations use, and its methods as functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from oncejit import _native
-from oncejit._engine import Engine, Progress, StrPath, Targets, Warmable
-from oncejit._native import Counters, Manifest, Template, WarmReport
+from oncejit._engine import Engine, Progress, SetUp, StrPath, Targets, Warmable
+from oncejit._native import Counters, Kernel, Manifest, Template, Tuning, WarmReport
 
 
 def default_engine() -> Engine:
@@ -51,3 +51,10 @@ def warm(
 def freeze(manifest: Manifest | StrPath | None = None, *, targets: Targets = ()) -> None:
     """`Engine.freeze` on the default engine."""
     default_engine().freeze(manifest, targets=targets)
+
+
+def tune(
+    kernel: Kernel, shapes: Iterable[Any] | None = None, set_up: SetUp | None = None, **options: Any
+) -> Tuning:
+    """`Engine.tune` on the default engine."""
+    return default_engine().tune(kernel, shapes, set_up, **options)

@@ -1,20 +1,33 @@
 """The engine, with Python's spelling of its options."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
 
 from oncejit import _native
-from oncejit._native import Event, Kernel, Manifest, Template, Warming, WarmItem, WarmReport
+from oncejit._errors import InvalidArgumentError
+from oncejit._native import Event, Kernel, Manifest, Scratch, Template, Tuning, Warming, WarmItem, WarmReport
 
 StrPath = str | os.PathLike[str]
 Warmable = Manifest | StrPath | Template | Kernel | Iterable[Kernel]
 Progress = Callable[[WarmItem, int, int], object]
 Targets = str | Sequence[str]
+SetUp = Callable[[Any, Scratch], Callable[[Kernel], object]]
 
 
 def _expanded(path: StrPath | None) -> str | None:
     return None if path is None else os.path.expanduser(path)  # noqa: PTH111, as Path("") is not empty
+
+
+def _folders(paths: StrPath | Iterable[StrPath] | None) -> list[str] | None:
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    return None if paths is None else [folder for path in paths if (folder := _expanded(path))]
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)
 
 
 def _listed(targets: Targets) -> Sequence[str]:
@@ -25,7 +38,7 @@ class Engine(_native.Engine):
     """Loads templates and keeps their binaries. Every method may be called from any thread.
 
     An option left at None takes its `ONCEJIT_` environment variable, then the default. `frozen` may be the
-    path of a manifest, `lock_timeout` is in seconds, and an empty `cache_dir` turns the disk cache off.
+    path of a manifest, times are in seconds, and an empty `cache_dir` or `remote` turns that cache off.
     """
 
     def __init__(
@@ -34,6 +47,16 @@ class Engine(_native.Engine):
         cache_dir: StrPath | None = None,
         cache_max_size: int | str | None = None,
         cache_shared: bool | None = None,
+        read_only_caches: StrPath | Iterable[StrPath] | None = None,
+        remote: str | None = None,
+        remote_secret: str | None = None,
+        remote_read_only: bool | None = None,
+        remote_expiry: float | None = None,
+        remote_timeout: float | None = None,
+        remote_pause: float | None = None,
+        remote_ca: StrPath | None = None,
+        remote_certificate: StrPath | None = None,
+        tuned: bool | None = None,
         emulate: int | None = None,
         frozen: bool | StrPath | None = None,
         record: StrPath | None = None,
@@ -53,6 +76,16 @@ class Engine(_native.Engine):
             cache_dir=_expanded(cache_dir),
             cache_max_size=None if cache_max_size is None else _native.parse_size(str(cache_max_size)),
             cache_shared=cache_shared,
+            read_only_caches=_folders(read_only_caches),
+            remote=remote,
+            remote_secret=remote_secret,
+            remote_read_only=remote_read_only,
+            remote_expiry_ms=_milliseconds(remote_expiry),
+            remote_timeout_ms=_milliseconds(remote_timeout),
+            remote_pause_ms=_milliseconds(remote_pause),
+            remote_ca=_expanded(remote_ca),
+            remote_certificate=_expanded(remote_certificate),
+            tuned=tuned,
             emulate=emulate,
             frozen=frozen if isinstance(frozen, bool) else None,
             frozen_manifest=None if isinstance(frozen, bool) else _expanded(frozen),
@@ -60,7 +93,7 @@ class Engine(_native.Engine):
             strict=strict,
             nvrtc=_expanded(nvrtc) or installed_nvrtc(),
             hiprtc=_expanded(hiprtc) or installed_hiprtc(),
-            lock_timeout_ms=None if lock_timeout is None else round(lock_timeout * 1000),
+            lock_timeout_ms=_milliseconds(lock_timeout),
             log_level=level,
             log_sink=log_sink,
             on_event=Listener(on_event),
@@ -105,3 +138,36 @@ class Engine(_native.Engine):
         if isinstance(manifest, str | os.PathLike):
             manifest = Manifest.read(manifest)
         _native.freeze(self, manifest, _listed(targets))
+
+    def tune(
+        self,
+        kernel: Kernel,
+        shapes: Iterable[Any] | None = None,
+        set_up: SetUp | None = None,
+        *,
+        only: Mapping[str, Any] | None = None,
+        jobs: int = 0,
+        rounds: int = 15,
+        tolerance: float | None = None,
+        working_set: int | None = None,
+        progress: Callable[[str, int, int], object] | None = None,
+        clock: Callable[[], int] | None = None,
+    ) -> Tuning:
+        """Tries every value of the kernel's tunable parameters, and stores the one winner for this GPU model.
+
+        `set_up(shape, scratch)` takes its buffers from `scratch`, and returns a function that launches a
+        candidate on them. A built-in template needs neither that nor `shapes`.
+        """
+        if (shapes is None) != (set_up is None):
+            raise InvalidArgumentError("give both shapes and set_up, or for a built-in template neither")
+        trials = None
+        if shapes is not None and set_up is not None:
+            trials = [(str(shape), partial(set_up, shape)) for shape in shapes]
+        told = progress or (lambda *_: None)
+        return _native.tune(
+            self, kernel, trials, dict(only or {}), jobs, rounds, tolerance, working_set, told, clock
+        )
+
+    def tunings(self) -> list[Tuning]:
+        """The results of tuning in the cache folders, also those of earlier texts of a template."""
+        return _native.tunings_of(self)

@@ -27,7 +27,8 @@ struct CliFixture : Sandbox {
   CliFixture() {
     for (const char* name :
          {"ONCEJIT_CACHE_MAX_SIZE", "ONCEJIT_CACHE_SHARED", "ONCEJIT_EMULATE", "ONCEJIT_FROZEN",
-          "ONCEJIT_RECORD", "ONCEJIT_STRICT", "ONCEJIT_LOG", "NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE"})
+          "ONCEJIT_RECORD", "ONCEJIT_STRICT", "ONCEJIT_LOG", "ONCEJIT_REMOTE", "ONCEJIT_REMOTE_SECRET",
+          "ONCEJIT_READ_ONLY_CACHES", "ONCEJIT_TUNED", "NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE"})
       environment[name] = std::nullopt;
   }
 

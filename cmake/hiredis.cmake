@@ -19,11 +19,12 @@ endfunction()
 function(oncejit_fetch_hiredis result)
   set(package ${ONCEJIT_DOWNLOAD_DIR}/hiredis-3.2.1.tar.gz)
   file(LOCK ${ONCEJIT_DOWNLOAD_DIR}/hiredis.lock GUARD FUNCTION)
-  foreach(python ${Python_EXECUTABLE} python3)
+  # The Python of an isolated build may have no pip, and then the system's is tried.
+  foreach(pip IN ITEMS "${Python_EXECUTABLE};-m;pip" "python3;-m;pip" pip3)
     if(NOT EXISTS ${package})
       # Inside a build by pip, PYTHONPATH hides pip itself.
-      execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH ${python} -m pip download --quiet --no-deps
-                              --no-binary hiredis --dest ${ONCEJIT_DOWNLOAD_DIR} hiredis==3.2.1 ERROR_QUIET)
+      execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH ${pip} download --quiet --no-deps
+                              --no-binary hiredis --dest ${ONCEJIT_DOWNLOAD_DIR} hiredis==3.2.1 OUTPUT_QUIET ERROR_QUIET)
     endif()
   endforeach()
   # With no CMakeLists.txt in SOURCE_SUBDIR these only unpack.

@@ -2,7 +2,7 @@
 
 namespace oncejit::jit {
 
-void HeldBundles::hold(std::vector<Binary> binaries) {
+void HeldBundles::hold(std::vector<Binary>&& binaries) {
   const std::scoped_lock lock(mutex_);
   for (Binary& binary : binaries) {
     const Digest digest = binary.record.request.digest();

@@ -14,7 +14,7 @@ namespace oncejit::jit {
 /// around a folder that is later damaged or deleted, and it cannot know which of these it will be asked for.
 class HeldBundles {
  public:
-  void hold(std::vector<Binary> binaries);
+  void hold(std::vector<Binary>&& binaries);
   [[nodiscard]] std::optional<Binary> find(const Digest& digest) const;
 
  private:

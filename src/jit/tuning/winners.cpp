@@ -20,6 +20,13 @@ Specialization* winner_of(const Tuning& tuning, LoadedTemplate& owner) try {
   return nullptr;
 }
 
+/// A failing driver is for a launch to report. Compiling needs none.
+std::vector<DeviceInfo> devices_of(EngineState& engine) try {
+  return engine.devices();
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace
 
 /// Brings `known`, the folders and the server up to date with each other.
@@ -51,7 +58,7 @@ Specialization* Winners::winner_here(Specialization& untuned) {
   std::erase_if(results, [&](const Tuning& result) { return result.settings != untuned.settings(); });
   // Only now is the driver started, which a process that merely compiles, or forks later, is better without.
   if (results.empty()) return nullptr;
-  const auto devices = engine_.devices();
+  const auto devices = devices_of(engine_);
   const auto result = std::ranges::find_if(results, [&](const Tuning& each) {
     // A kernel runs on any device, so all must be of the model.
     return !devices.empty() && std::ranges::all_of(devices, [&](const DeviceInfo& device) {

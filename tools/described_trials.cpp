@@ -18,7 +18,11 @@ std::vector<std::string> comma_separated(std::string_view text) {
   int depth = 0;
   for (const char letter : text) {
     depth += (letter == '(' ? 1 : 0) - (letter == ')' ? 1 : 0);
-    letter == ',' && depth == 0 ? parts.push_back({}) : parts.back().push_back(letter);
+    if (letter == ',' && depth == 0) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
   }
   return parts;
 }

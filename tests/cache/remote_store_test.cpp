@@ -176,7 +176,7 @@ TEST_CASE("the remote signs in as a user, and a reader needs no right but GET", 
   CHECK_FALSE(reader.lease(key_of(sample), never));
   reader.put(sample_binary(64));
   reader.offer(sample_binary(64));
-  CHECK(failures_of(writer) + failures_of(reader) == "");
+  CHECK((failures_of(writer) + failures_of(reader)).empty());
 
   CHECK(complaint_about(with_remote(server.url(":hunter4@"))).empty());
   CHECK_FALSE(RemoteStore(with_remote(server.url(":hunter4@"))).find(key_of(sample)).binary);
@@ -356,6 +356,28 @@ TEST_CASE("a forked child makes its own connection", "[remote]") {
         "found");
   CHECK(store.find(key_of(sample)).binary == sample);
   CHECK(connections() == before + 2);  // the child's, and this question's
+}
+
+TEST_CASE("fork does not wait for a thread that waits for the server", "[remote]") {
+  const Baton asked;
+  const Baton forked;
+  const Impostor server([&](int peer) {
+    Impostor::answer(peer, "$-");
+    asked.pass();
+    forked.await();
+    Impostor::say(peer, "1\r\n");
+  });
+  RemoteStore store(server.options());
+  std::jthread waiting([&] { store.find(key_of(sample)); });
+  asked.await();
+  // The child allocates nothing, since a sanitizer's allocator may have been locked at the fork.
+  CHECK(Forked([&] {
+          store.disconnect();
+          return "unlocked";
+        }).result() == "unlocked");
+  forked.pass();
+  waiting.join();
+  CHECK(failures_of(store).empty());
 }
 
 TEST_CASE("a lease has one holder, who renews it and releases no other's", "[remote]") {

@@ -80,3 +80,11 @@ def test_a_built_in_is_tried_through_its_own_operation(cpu, name, settings, only
     assert seen.specializations == 2
     assert engine.counters().launches == 2 * len(result.trials)
     assert engine.tunings() == []
+
+
+def test_rope_is_tuned_on_the_gpu(cuda, tmp_path):
+    engine = oncejit.Engine(cache_dir=tmp_path)
+    rope, settings = engine.builtin("rope"), {"T": "bf16", "head_dim": 128, "interleaved": False}
+    result = engine.tune(rope.specialize(**settings), rounds=5)
+    assert [candidate.status for candidate in result.candidates] == ["timed"] * 9
+    assert rope.specialize(**settings).settings == result.settings == engine.tunings()[0].settings

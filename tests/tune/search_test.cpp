@@ -1,5 +1,7 @@
 // No test here reads real time: a launch advances a clock by what the test says that it costs.
+#include <algorithm>
 #include <cmath>
+#include <random>
 #include <set>
 
 #include <catch2/catch_test_macros.hpp>

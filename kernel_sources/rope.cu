@@ -23,7 +23,6 @@ using namespace oncejit;
 using portable::RopeArguments;
 using portable::RopeOperand;
 using portable::RopeRows;
-using portable::RopeTableType;
 
 // One thread's rows: a group of heads of one token, and that token's angles.
 struct Rows {
@@ -149,7 +148,7 @@ ONCEJIT_DEVICE void rotate_vectors(const RopeArguments& arguments, const Rows& r
 
   if (columns.rotated) {
     Angles angles[width];
-    if (sizeof(T) == 4 || arguments.table_type == RopeTableType::f32) {
+    if (sizeof(T) == 4 || arguments.table_type == portable::FloatType::f32) {
       load_angles<float, width, interleaved>(arguments, rows, columns, angles);
     } else {
       load_angles<T, width, interleaved>(arguments, rows, columns, angles);
@@ -185,22 +184,16 @@ ONCEJIT_DEVICE void rotate_vectors(const RopeArguments& arguments, const Rows& r
   }
 }
 
-ONCEJIT_DEVICE float angle_at(const char* place, RopeTableType type) {
-  if (type == RopeTableType::f32) return *reinterpret_cast<const float*>(place);
-  const u16 bits = *reinterpret_cast<const u16*>(place);
-  return type == RopeTableType::f16 ? detail::IeeeFormat::widen(bits) : detail::BrainFormat::widen(bits);
-}
-
 template <class T, bool interleaved>
 ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& rows, u32 lane, u32 pairs) {
   const RopeOperand& operand = rows.operand;
   const Columns columns(arguments, lane, pairs, interleaved, arguments.backward);
   Angles angles{};
   if (columns.rotated) {
-    angles = {angle_at(rows.cos + columns.x_cos * arguments.cos.column_stride, arguments.table_type),
-              angle_at(rows.cos + columns.y_cos * arguments.cos.column_stride, arguments.table_type),
-              angle_at(rows.sin + columns.x_sin * arguments.sin.column_stride, arguments.table_type),
-              angle_at(rows.sin + columns.y_sin * arguments.sin.column_stride, arguments.table_type)};
+    angles = {read_float(rows.cos + columns.x_cos * arguments.cos.column_stride, arguments.table_type),
+              read_float(rows.cos + columns.y_cos * arguments.cos.column_stride, arguments.table_type),
+              read_float(rows.sin + columns.x_sin * arguments.sin.column_stride, arguments.table_type),
+              read_float(rows.sin + columns.y_sin * arguments.sin.column_stride, arguments.table_type)};
   }
 
   const char* in = rows.in + columns.x * operand.in.column_stride;

@@ -22,8 +22,6 @@ struct RopeOperand {
   u32 groups;
 };
 
-enum class RopeTableType : unsigned char { f16, bf16, f32 };
-
 struct RopeArguments {
   u32 threads;
   u32 first_token;
@@ -33,7 +31,7 @@ struct RopeArguments {
   u32 pairs;        // half of head_dim
   u32 rotated_pairs;
   u32 table_rows;
-  RopeTableType table_type;
+  FloatType table_type;
   bool vectorized;
   bool backward;
   bool half_tables;  // one column for each pair

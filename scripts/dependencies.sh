@@ -118,7 +118,7 @@ need_build_tools() {
 need_catch2() {
   local offered
   settings+=(ONCEJIT_BUILD_TESTS=ON)
-  need_packages libcpp-httplib-dev
+  need_packages libcpp-httplib-dev pkg-config=pkg-config
   if [[ ! -e $deps/catch2-3.8.0/.complete ]] && have apt-cache; then
     compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null || apt_update || true
     offered=$(apt-cache show --no-all-versions libcatch2-dev 2>/dev/null | sed -n 's/^Version: //p') || true

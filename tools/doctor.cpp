@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "commands.hpp"
+#include "exercise.hpp"
 #include "records.hpp"
 #include "rope_trial.hpp"
 #include "table.hpp"
-#include "trial.hpp"
 #include "wording.hpp"
 
 namespace oncejit::cli {
@@ -27,9 +27,15 @@ constexpr std::array status_styles{Style::green, Style::dim, Style::yellow, Styl
 Settings options_in_force(const Options& options) {
   constexpr std::array levels{"debug", "info", "warn", "error", "off"};
   const auto yes_or_no = [](std::optional<bool> value) { return value == true ? "yes" : "no"; };
+  const std::vector<std::string> folders(options.read_only_caches->begin(), options.read_only_caches->end());
   return {{"ONCEJIT_CACHE_DIR", *options.cache_dir},
           {"ONCEJIT_CACHE_MAX_SIZE", size_text(*options.cache_max_size)},
           {"ONCEJIT_CACHE_SHARED", yes_or_no(options.cache_shared)},
+          {"ONCEJIT_READ_ONLY_CACHES", joined(folders, ":")},
+          {"ONCEJIT_REMOTE", remote_name(*options.remote)},
+          {"ONCEJIT_REMOTE_SECRET", options.remote_secret != "" ? "set" : ""},
+          {"ONCEJIT_REMOTE_READ_ONLY", yes_or_no(options.remote_read_only)},
+          {"ONCEJIT_TUNED", yes_or_no(options.tuned)},
           {"ONCEJIT_EMULATE", std::to_string(*options.emulate)},
           {"ONCEJIT_FROZEN",
            options.frozen_manifest != "" ? options.frozen_manifest->native() : yes_or_no(options.frozen)},
@@ -56,6 +62,13 @@ Check check_cache(const Cache& cache, bool shared) try {
                  shared ? "shared, so all who can write it are trusted" : "no other user can write it")};
 } catch (const Error& error) {
   return {"cache", Status::fault, error.what()};
+}
+
+Check check_server(const Options& options) try {
+  check_remote(options);
+  return {"remote", Status::ok, format("{} answers", remote_name(*options.remote))};
+} catch (const Error& error) {  // an engine goes on without its server, but does not start with bad settings
+  return {"remote", error.code() == Errc::io ? Status::warning : Status::fault, error.what()};
 }
 
 Check check_frozen_start(const Options& options) try {
@@ -86,8 +99,8 @@ Check check_compiler(Engine& engine, const char* name, const Target& target, Sta
 Check check_operation(Engine& engine, const DeviceInfo& device, const Operation& operation) {
   Check check{operation.name, Status::ok, "matches float64"};
   try {
-    Trial trial(engine, device, Trial::Purpose::check);
-    operation.run(trial);
+    Exercise exercise(engine, device, Exercise::Purpose::check);
+    operation.run(exercise);
   } catch (const Error& error) {
     check.detail = error.what();
     check.status = error.code() == Errc::unavailable ? Status::warning : Status::fault;
@@ -95,9 +108,9 @@ Check check_operation(Engine& engine, const DeviceInfo& device, const Operation&
   }
   if (!operation.worth_timing || device.target.platform() == Platform::host) return check;
   try {
-    Trial trial(engine, device, Trial::Purpose::time);
-    operation.run(trial);
-    check.bytes_per_second = trial.bytes_per_second;
+    Exercise exercise(engine, device, Exercise::Purpose::time);
+    operation.run(exercise);
+    check.bytes_per_second = exercise.bytes_per_second;
   } catch (const Error& error) {  // another program may well hold the memory
     check.status = std::max(check.status, Status::warning);
     check.detail += format("; it was not timed: {}", error.what());
@@ -123,6 +136,7 @@ std::vector<Check> run_checks(Session& session, const Options& options) {
   const Cache cache(options);
   std::vector<Check> checks{check_cache(cache, options.cache_shared == true)};
   const bool has_bundle = checks[0].status != Status::fault && cache.stats().bundled.entries > 0;
+  if (options.remote != "") checks.push_back(check_server(options));
   if (options.frozen_manifest != "") checks.push_back(check_frozen_start(options));
 
   Engine engine(session.throwaway_options());

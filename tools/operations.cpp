@@ -10,8 +10,8 @@
 #include <oncejit/ops/rms_norm.hpp>
 #include <oncejit/ops/rope.hpp>
 
+#include "exercise.hpp"
 #include "rope_trial.hpp"
-#include "trial.hpp"
 
 namespace oncejit::cli {
 namespace {
@@ -62,49 +62,49 @@ double log_sum_exp(const Values& logits) {
 }
 
 template <Pass pass>
-void rope(Trial& trial) {
-  const std::int64_t seq = trial.rows_of(2 * model_width);
-  const Operand& q = trial.input(bf16, {1, heads, seq, head_dim});
-  const Operand& k = trial.input(bf16, {1, kv_heads, seq, head_dim});
-  const Operand& cos = trial.input(bf16, {seq, head_dim / 2});
-  const Operand& sin = trial.input(bf16, {seq, head_dim / 2});
-  const Operand& q_out = trial.output(bf16, {1, heads, seq, head_dim});
-  const Operand& k_out = trial.output(bf16, {1, kv_heads, seq, head_dim});
-  const ops::Rope operation(trial.engine);
+void rope(Exercise& exercise) {
+  const std::int64_t seq = exercise.rows_of(2 * model_width);
+  const Operand& q = exercise.input(bf16, {1, heads, seq, head_dim});
+  const Operand& k = exercise.input(bf16, {1, kv_heads, seq, head_dim});
+  const Operand& cos = exercise.input(bf16, {seq, head_dim / 2});
+  const Operand& sin = exercise.input(bf16, {seq, head_dim / 2});
+  const Operand& q_out = exercise.output(bf16, {1, heads, seq, head_dim});
+  const Operand& k_out = exercise.output(bf16, {1, kv_heads, seq, head_dim});
+  const ops::Rope operation(exercise.engine);
   const ops::RopeArguments arguments{
       .q = q, .k = k, .cos = cos, .sin = sin, .q_out = q_out, .k_out = k_out, .rotary_dim = head_dim};
-  trial.run([&] { pass == Pass::forward ? operation.forward(arguments) : operation.backward(arguments); });
+  exercise.run([&] { pass == Pass::forward ? operation.forward(arguments) : operation.backward(arguments); });
   const auto reference = [&](const Operand& in) {
     return table_of(in.tensor.shape[1] * seq, [&](std::int64_t row) {
       return rotated(in.row(row), cos.row(row % seq), sin.row(row % seq), pass);
     });
   };
-  trial.expect("q", q_out, [&] { return reference(q); });
-  trial.expect("k", k_out, [&] { return reference(k); });
+  exercise.expect("q", q_out, [&] { return reference(q); });
+  exercise.expect("k", k_out, [&] { return reference(k); });
 }
 
-void rms_norm(Trial& trial) {
-  const std::int64_t rows = trial.rows_of(2 * model_width);
-  const Operand& x = trial.input(bf16, {rows, model_width});
-  const Operand& weight = trial.input(bf16, {model_width});
-  const Operand& out = trial.output(bf16, {rows, model_width});
-  const ops::RmsNorm operation(trial.engine);
-  trial.run([&] { operation.forward({.x = x, .weight = weight, .out = out, .eps = eps}); });
-  trial.expect("out", out, [&] {
+void rms_norm(Exercise& exercise) {
+  const std::int64_t rows = exercise.rows_of(2 * model_width);
+  const Operand& x = exercise.input(bf16, {rows, model_width});
+  const Operand& weight = exercise.input(bf16, {model_width});
+  const Operand& out = exercise.output(bf16, {rows, model_width});
+  const ops::RmsNorm operation(exercise.engine);
+  exercise.run([&] { operation.forward({.x = x, .weight = weight, .out = out, .eps = eps}); });
+  exercise.expect("out", out, [&] {
     return table_of(rows, [&](std::int64_t row) { return normalized(x.row(row), weight.values()); });
   });
 }
 
-void rms_norm_backward(Trial& trial) {
-  const std::int64_t rows = trial.rows_of(2 * model_width);
-  const Operand& x = trial.input(bf16, {rows, model_width});
-  const Operand& weight = trial.input(bf16, {model_width});
-  const Operand& upstream = trial.input(bf16, {rows, model_width});
-  const Operand& x_gradient = trial.output(bf16, {rows, model_width});
-  const Operand& weight_gradient = trial.output(bf16, {model_width});
-  const ops::RmsNorm operation(trial.engine);
-  const Operand& workspace = trial.workspace(operation.workspace_size(x));
-  trial.run([&] {
+void rms_norm_backward(Exercise& exercise) {
+  const std::int64_t rows = exercise.rows_of(2 * model_width);
+  const Operand& x = exercise.input(bf16, {rows, model_width});
+  const Operand& weight = exercise.input(bf16, {model_width});
+  const Operand& upstream = exercise.input(bf16, {rows, model_width});
+  const Operand& x_gradient = exercise.output(bf16, {rows, model_width});
+  const Operand& weight_gradient = exercise.output(bf16, {model_width});
+  const ops::RmsNorm operation(exercise.engine);
+  const Operand& workspace = exercise.workspace(operation.workspace_size(x));
+  exercise.run([&] {
     operation.backward({.x = x,
                         .weight = weight,
                         .out_gradient = upstream,
@@ -122,8 +122,8 @@ void rms_norm_backward(Trial& trial) {
       return ((given[i] * weight.pattern[i]) - (in[i] * scale * along)) * scale;
     });
   };
-  trial.expect("x's gradient", x_gradient, [&] { return table_of(rows, gradient_of); });
-  trial.expect("the weight's gradient", weight_gradient, [&] {
+  exercise.expect("x's gradient", x_gradient, [&] { return table_of(rows, gradient_of); });
+  exercise.expect("the weight's gradient", weight_gradient, [&] {
     Values sums(model_width);
     for (std::int64_t row = 0; row < rows; ++row)
       std::ranges::transform(sums, normalized(x.row(row), upstream.row(row)), sums.begin(), std::plus());
@@ -137,27 +137,27 @@ double activated(ops::Activation activation, double x) {
 }
 
 template <ops::Activation activation, Pass pass>
-void gated(Trial& trial) {
-  const std::int64_t rows = trial.rows_of(2 * model_width);
-  const Operand& gate = trial.input(bf16, {rows, model_width}, 4);
-  const Operand& up = trial.input(bf16, {rows, model_width});
-  const Operand& out = trial.output(bf16, {rows, model_width});
-  const ops::Gated operation(trial.engine);
+void gated(Exercise& exercise) {
+  const std::int64_t rows = exercise.rows_of(2 * model_width);
+  const Operand& gate = exercise.input(bf16, {rows, model_width}, 4);
+  const Operand& up = exercise.input(bf16, {rows, model_width});
+  const Operand& out = exercise.output(bf16, {rows, model_width});
+  const ops::Gated operation(exercise.engine);
   const auto of_gate_times = [&](const Values& factors, const auto& function) {
     const Values gates = gate.values();
     return table_of(gate.size(), [&](std::int64_t i) { return function(gates[i]) * factors[i]; });
   };
   const auto value = [](double x) { return activated(activation, x); };
   if (pass == Pass::forward) {
-    trial.run([&] { operation.forward({gate, up, out, activation}); });
-    return trial.expect("out", out, [&] { return of_gate_times(up.values(), value); });
+    exercise.run([&] { operation.forward({gate, up, out, activation}); });
+    return exercise.expect("out", out, [&] { return of_gate_times(up.values(), value); });
   }
 
-  const Operand& upstream = trial.input(bf16, {rows, model_width});
-  const Operand& up_gradient = trial.output(bf16, {rows, model_width});
-  trial.run([&] { operation.backward({gate, up, upstream, out, up_gradient, activation}); });
-  trial.expect("up's gradient", up_gradient, [&] { return of_gate_times(upstream.values(), value); });
-  trial.expect("the gate's gradient", out, [&] {
+  const Operand& upstream = exercise.input(bf16, {rows, model_width});
+  const Operand& up_gradient = exercise.output(bf16, {rows, model_width});
+  exercise.run([&] { operation.backward({gate, up, upstream, out, up_gradient, activation}); });
+  exercise.expect("up's gradient", up_gradient, [&] { return of_gate_times(upstream.values(), value); });
+  exercise.expect("the gate's gradient", out, [&] {
     Values factors = up.values();
     std::ranges::transform(factors, upstream.values(), factors.begin(), std::multiplies());
     return of_gate_times(factors, [&](double x) { return (value(x + 1e-6) - value(x - 1e-6)) / 2e-6; });
@@ -166,14 +166,14 @@ void gated(Trial& trial) {
 
 /// The labels of a mean loss, and what it and its gradient are for given logits.
 struct Labelled {
-  Labelled(Trial& trial, std::int64_t token_count, std::int64_t classes)
+  Labelled(Exercise& exercise, std::int64_t token_count, std::int64_t classes)
       : tokens(token_count),
-        labels(trial.input(
+        labels(exercise.input(
             i64, {tokens},
             table_of(tokens,
                      [&](std::int64_t token) { return static_cast<double>(token * 7919 % classes); }))),
-        statistics(trial.workspace(ops::CrossEntropy::statistics_size(tokens))),
-        loss(trial.output(f32, {1})) {}
+        statistics(exercise.workspace(ops::CrossEntropy::statistics_size(tokens))),
+        loss(exercise.output(f32, {1})) {}
 
   [[nodiscard]] Values loss_for(const auto& logits_of) const {
     double sum = 0;
@@ -199,25 +199,25 @@ struct Labelled {
 };
 
 template <Pass pass>
-void cross_entropy(Trial& trial) {
+void cross_entropy(Exercise& exercise) {
   constexpr std::int64_t classes = 32'000;
-  const Labelled batch(trial, trial.rows_of(2 * classes), classes);
-  const Operand& logits = trial.input(bf16, {batch.tokens, classes}, 4);
-  const ops::CrossEntropy operation(trial.engine);
+  const Labelled batch(exercise, exercise.rows_of(2 * classes), classes);
+  const Operand& logits = exercise.input(bf16, {batch.tokens, classes}, 4);
+  const ops::CrossEntropy operation(exercise.engine);
   ops::CrossEntropyArguments arguments{logits, {.labels = batch.labels}, batch.statistics, batch.loss};
   if (pass == Pass::forward) {
-    trial.run([&] { operation.forward(arguments); });
-    return trial.expect("the loss", batch.loss, [&] {
+    exercise.run([&] { operation.forward(arguments); });
+    return exercise.expect("the loss", batch.loss, [&] {
       return batch.loss_for([&](std::int64_t token) { return logits.row(token); });
     });
   }
 
   operation.forward(arguments);
-  const Operand& gradient = trial.output(bf16, {batch.tokens, classes});
-  arguments.loss = trial.input(f32, {1}, Values{1});
+  const Operand& gradient = exercise.output(bf16, {batch.tokens, classes});
+  arguments.loss = exercise.input(f32, {1}, Values{1});
   arguments.logits_gradient = gradient;
-  trial.run([&] { operation.backward(arguments); });
-  trial.expect("the gradient", gradient, [&] {
+  exercise.run([&] { operation.backward(arguments); });
+  exercise.expect("the gradient", gradient, [&] {
     return table_of(batch.tokens,
                     [&](std::int64_t token) { return batch.gradient_for(token, logits.row(token)); });
   });
@@ -225,34 +225,34 @@ void cross_entropy(Trial& trial) {
 
 /// The products are the caller's, and here the host's. With the identity as the weight they are copies, so
 /// the logits are the hidden states, and the two have one gradient.
-void linear_cross_entropy(Trial& trial) {
+void linear_cross_entropy(Exercise& exercise) {
   constexpr std::int64_t classes = 200;
-  const Labelled batch(trial, trial.rows_of(2 * classes), classes);
-  const Operand& hidden = trial.input(bf16, {batch.tokens, classes}, 4);
+  const Labelled batch(exercise, exercise.rows_of(2 * classes), classes);
+  const Operand& hidden = exercise.input(bf16, {batch.tokens, classes}, 4);
   Values diagonal(classes + 1);
   diagonal[0] = 1;
-  const Operand& logits = trial.output(bf16, {batch.tokens, classes});
-  const Operand& sums = trial.output(f32, {batch.tokens, classes});
-  const Operand& gradient = trial.output(bf16, {batch.tokens, classes});
+  const Operand& logits = exercise.output(bf16, {batch.tokens, classes});
+  const Operand& sums = exercise.output(f32, {batch.tokens, classes});
+  const Operand& gradient = exercise.output(bf16, {batch.tokens, classes});
   const auto copy = [&](const ops::Product& product) {
     const bool forward = product.kind == ops::Product::Kind::logits;
-    Trial::write(forward ? logits : sums, Trial::read(forward ? hidden : logits));
+    Exercise::write(forward ? logits : sums, Exercise::read(forward ? hidden : logits));
   };
-  const ops::LinearCrossEntropy operation(trial.engine);
-  trial.run([&] {
+  const ops::LinearCrossEntropy operation(exercise.engine);
+  exercise.run([&] {
     operation.forward({.hidden = hidden,
-                       .weight = trial.input(bf16, {classes, classes}, diagonal),
+                       .weight = exercise.input(bf16, {classes, classes}, diagonal),
                        .objective = {.labels = batch.labels},
                        .logits = logits,
                        .statistics = batch.statistics,
                        .loss = batch.loss,
                        .hidden_sums = sums,
                        .multiply = copy});
-    operation.backward({sums, batch.statistics, trial.input(f32, {1}, Values{1}), gradient});
+    operation.backward({sums, batch.statistics, exercise.input(f32, {1}, Values{1}), gradient});
   });
-  trial.expect("the loss", batch.loss,
-               [&] { return batch.loss_for([&](std::int64_t token) { return hidden.row(token); }); });
-  trial.expect("the gradient", gradient, [&] {
+  exercise.expect("the loss", batch.loss,
+                  [&] { return batch.loss_for([&](std::int64_t token) { return hidden.row(token); }); });
+  exercise.expect("the gradient", gradient, [&] {
     return table_of(batch.tokens,
                     [&](std::int64_t token) { return batch.gradient_for(token, hidden.row(token)); });
   });
@@ -266,26 +266,26 @@ Values scattered(std::int64_t count) {
 }
 
 template <DType dtype, bool eight_bits>
-void paged_attention(Trial& trial) {
-  const bool cdna = trial.device.warp_size == 64;
+void paged_attention(Exercise& exercise) {
+  const bool cdna = exercise.device.warp_size == 64;
   const DType cache_dtype = !eight_bits ? dtype : cdna ? f8_e4m3fnuz : f8_e4m3;
-  const Values lengths = trial.timed() ? Values{4096} : Values{1, 16, 17, 100, 600};
+  const Values lengths = exercise.timed() ? Values{4096} : Values{1, 16, 17, 100, 600};
   const std::int64_t pages_each = (std::llround(lengths.back()) + page_size - 1) / page_size;
-  const std::int64_t sequences = trial.rows_of(pages_each * page_size * kv_heads * head_dim *
-                                               static_cast<std::int64_t>(size_of(cache_dtype)));
-  const Operand& q = trial.input(dtype, {sequences, heads, head_dim}, 4);
-  const Operand& k = trial.input(cache_dtype, {sequences * pages_each, page_size, kv_heads, head_dim});
-  const Operand& v = trial.input(cache_dtype, {sequences * pages_each, page_size, kv_heads, head_dim});
-  const Operand& table = trial.input(i32, {sequences, pages_each}, scattered(sequences * pages_each));
-  const Operand& out = trial.output(dtype, {sequences, heads, head_dim});
+  const std::int64_t sequences = exercise.rows_of(pages_each * page_size * kv_heads * head_dim *
+                                                  static_cast<std::int64_t>(size_of(cache_dtype)));
+  const Operand& q = exercise.input(dtype, {sequences, heads, head_dim}, 4);
+  const Operand& k = exercise.input(cache_dtype, {sequences * pages_each, page_size, kv_heads, head_dim});
+  const Operand& v = exercise.input(cache_dtype, {sequences * pages_each, page_size, kv_heads, head_dim});
+  const Operand& table = exercise.input(i32, {sequences, pages_each}, scattered(sequences * pages_each));
+  const Operand& out = exercise.output(dtype, {sequences, heads, head_dim});
   ops::PagedAttentionArguments arguments{.q = q,
                                          .cache = {k, v},
                                          .block_table = table,
-                                         .seq_lens = trial.input(i32, {sequences}, lengths),
+                                         .seq_lens = exercise.input(i32, {sequences}, lengths),
                                          .out = out};
-  arguments.workspace = trial.workspace(ops::PagedAttention::workspace_size(arguments));
-  const ops::PagedAttention operation(trial.engine);
-  trial.run([&] { operation.forward(arguments); });
+  arguments.workspace = exercise.workspace(ops::PagedAttention::workspace_size(arguments));
+  const ops::PagedAttention operation(exercise.engine);
+  exercise.run([&] { operation.forward(arguments); });
 
   const auto attended = [&](std::int64_t row) {
     const std::int64_t sequence = row / heads;
@@ -306,26 +306,26 @@ void paged_attention(Trial& trial) {
     }
     return sums;
   };
-  trial.expect("out", out, [&] { return table_of(sequences * heads, attended); });
+  exercise.expect("out", out, [&] { return table_of(sequences * heads, attended); });
 }
 
 /// Each token has a row of the tables and a slot of its own, and the slots fill the cache.
-void decode_step(Trial& trial) {
-  const std::int64_t pages = trial.rows_of(2 * model_width * page_size);
+void decode_step(Exercise& exercise) {
+  const std::int64_t pages = exercise.rows_of(2 * model_width * page_size);
   const std::int64_t tokens = pages * page_size;
-  const Operand& q = trial.input(bf16, {tokens, heads, head_dim});
-  const Operand& k = trial.input(bf16, {tokens, kv_heads, head_dim});
-  const Operand& v = trial.input(bf16, {tokens, kv_heads, head_dim});
-  const Operand& q_weight = trial.input(bf16, {head_dim});
-  const Operand& k_weight = trial.input(bf16, {head_dim});
-  const Operand& cos = trial.input(bf16, {tokens, head_dim / 2});
-  const Operand& sin = trial.input(bf16, {tokens, head_dim / 2});
-  const Operand& places = trial.input(i64, {tokens}, scattered(tokens));
-  const Operand& q_out = trial.output(bf16, {tokens, heads, head_dim});
-  const Operand& keys = trial.output(bf16, {pages, page_size, kv_heads, head_dim});
-  const Operand& values = trial.output(bf16, {pages, page_size, kv_heads, head_dim});
-  const ops::DecodeStep operation(trial.engine);
-  trial.run([&] {
+  const Operand& q = exercise.input(bf16, {tokens, heads, head_dim});
+  const Operand& k = exercise.input(bf16, {tokens, kv_heads, head_dim});
+  const Operand& v = exercise.input(bf16, {tokens, kv_heads, head_dim});
+  const Operand& q_weight = exercise.input(bf16, {head_dim});
+  const Operand& k_weight = exercise.input(bf16, {head_dim});
+  const Operand& cos = exercise.input(bf16, {tokens, head_dim / 2});
+  const Operand& sin = exercise.input(bf16, {tokens, head_dim / 2});
+  const Operand& places = exercise.input(i64, {tokens}, scattered(tokens));
+  const Operand& q_out = exercise.output(bf16, {tokens, heads, head_dim});
+  const Operand& keys = exercise.output(bf16, {pages, page_size, kv_heads, head_dim});
+  const Operand& values = exercise.output(bf16, {pages, page_size, kv_heads, head_dim});
+  const ops::DecodeStep operation(exercise.engine);
+  exercise.run([&] {
     operation.forward({.q = q,
                        .k = k,
                        .v = v,
@@ -354,12 +354,13 @@ void decode_step(Trial& trial) {
       return head_of((token * kv_heads) + (row % kv_heads));
     });
   };
-  trial.expect("q", q_out, [&] {
+  exercise.expect("q", q_out, [&] {
     return table_of(tokens * heads, [&](std::int64_t row) { return prepared(q, q_weight, row); });
   });
-  trial.expect("the keys", keys,
-               [&] { return in_cache([&](std::int64_t row) { return prepared(k, k_weight, row); }); });
-  trial.expect("the values", values, [&] { return in_cache([&](std::int64_t row) { return v.row(row); }); });
+  exercise.expect("the keys", keys,
+                  [&] { return in_cache([&](std::int64_t row) { return prepared(k, k_weight, row); }); });
+  exercise.expect("the values", values,
+                  [&] { return in_cache([&](std::int64_t row) { return v.row(row); }); });
 }
 
 }  // namespace

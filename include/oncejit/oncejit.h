@@ -75,10 +75,20 @@ typedef struct oncejit_options {
   const char* record;
   const char* nvrtc;
   const char* hiprtc;
+  const char* const* read_only_caches;  // null takes the variable, and a count of 0 means none
+  size_t read_only_cache_count;
+  const char* remote;  // an empty text turns the remote cache off
+  const char* remote_secret;
+  const char* remote_expiry;  // this and the next: such as `12h` or `500ms`
+  const char* remote_timeout;
+  const char* remote_ca;
+  const char* remote_certificate;
   int32_t emulate;       // 32, 64 or ONCEJIT_OFF
-  int32_t cache_shared;  // this and the next two: ONCEJIT_ON or ONCEJIT_OFF
+  int32_t cache_shared;  // this and the next four: ONCEJIT_ON or ONCEJIT_OFF
   int32_t frozen;
   int32_t strict;
+  int32_t remote_read_only;
+  int32_t tuned;
   int32_t log_level;  // one of ONCEJIT_LOG_*, or ONCEJIT_OFF
   int32_t lock_timeout_ms;
   /// Both are called from any thread, until `oncejit_engine_destroy` returns.

@@ -57,6 +57,18 @@ Options options_of(const oncejit_options& given) {
   options.record = path_of(given.record);
   options.nvrtc = path_of(given.nvrtc);
   options.hiprtc = path_of(given.hiprtc);
+  std::vector<std::filesystem::path> folders;
+  for (const char* folder : list_of(given.read_only_caches, given.read_only_cache_count, "read_only_caches"))
+    folders.emplace_back(text_of(folder, "a read-only folder"));
+  if (given.read_only_caches != nullptr) options.read_only_caches = folders;
+  if (given.remote != nullptr) options.remote = given.remote;
+  if (given.remote_secret != nullptr) options.remote_secret = given.remote_secret;
+  if (given.remote_expiry != nullptr) options.remote_expiry = parse_duration(given.remote_expiry);
+  if (given.remote_timeout != nullptr) options.remote_timeout = parse_duration(given.remote_timeout);
+  options.remote_ca = path_of(given.remote_ca);
+  options.remote_certificate = path_of(given.remote_certificate);
+  options.remote_read_only = switch_of(given.remote_read_only, "remote_read_only");
+  options.tuned = switch_of(given.tuned, "tuned");
   if (given.emulate != 0) options.emulate = given.emulate == ONCEJIT_OFF ? 0 : given.emulate;
   options.cache_shared = switch_of(given.cache_shared, "cache_shared");
   options.frozen = switch_of(given.frozen, "frozen");

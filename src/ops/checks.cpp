@@ -66,7 +66,8 @@ bool overlap(const Tensor& left, const Tensor& right) {
 }
 
 std::string describe_device(const Device& device) {
-  return device.platform == Platform::host ? "the CPU" : base::format("GPU {}", std::max(device.index, 0));
+  if (device.platform == Platform::host) return "the CPU";
+  return base::format("{}GPU {}", device.platform == Platform::hip ? "AMD " : "", std::max(device.index, 0));
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <cmath>
 
 #include <oncejit/ops/rms_norm.hpp>
 
@@ -50,8 +49,7 @@ portable::RmsNormCommon norm_common(const Arguments& given, const RowLayout& lay
     norm_checks.refuse("weight is {}, but for x of {} it must be [{}]", to_string(weight), to_string(given.x),
                        plan.width);
   }
-  if (!(given.eps >= 0) || std::isinf(given.eps))
-    norm_checks.refuse("eps is {}, but must be finite and not negative", given.eps);
+  norm_checks.eps(given.eps);
   return {.space = layout.space(),
           .tiles = narrow(plan.tiles),
           .eps = given.eps,

@@ -97,11 +97,6 @@ portable::RopeOperand operand_of(const Tensor& in, const Tensor& out, std::int64
           narrow(divide_up(in.shape[1], heads_per_group))};
 }
 
-portable::RopeTableType table_type_of(DType dtype) {
-  if (dtype == f32) return portable::RopeTableType::f32;
-  return dtype == f16 ? portable::RopeTableType::f16 : portable::RopeTableType::bf16;
-}
-
 }  // namespace
 
 std::int64_t rotary_width(const Checks& checks, const Tensor& cos, const Tensor& sin, std::int64_t head_dim,
@@ -153,7 +148,7 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
                                  .pairs = narrow(head_dim / 2),
                                  .rotated_pairs = narrow(rotary_dim / 2),
                                  .table_rows = narrow(std::min(cos.shape[0], most_indices)),
-                                 .table_type = table_type_of(cos.dtype),
+                                 .table_type = float_type_of(cos.dtype),
                                  .vectorized = vectorized,
                                  .backward = backward,
                                  .half_tables = rotary_dim != cos.shape[cos.rank - 1],

@@ -116,6 +116,10 @@ static void each_kind_of_failure_has_its_status(oncejit_engine* engine) {
   CHECK_OPTION_REFUSED(.emulate = 16, "32 or 64");
   CHECK_OPTION_REFUSED(.strict = 2, "strict is 2");
   CHECK_OPTION_REFUSED(.cache_shared = 2, "cache_shared is 2");
+  CHECK_OPTION_REFUSED(.tuned = 2, "tuned is 2");
+  CHECK_OPTION_REFUSED(.read_only_cache_count = 1, "read_only_caches is null");
+  CHECK_OPTION_REFUSED(.remote = "redis://127.0.0.1:1", "ONCEJIT_REMOTE_SECRET");
+  CHECK_OPTION_REFUSED(.remote_timeout = "soon", "'soon'");
   CHECK_OPTION_REFUSED(.log_level = 9, "log_level is 9");
   CHECK_OPTION_REFUSED(.lock_timeout_ms = -5, "lock_timeout_ms is -5");
   CHECK_OPTION_REFUSED(.cache_max_size = "plenty", "'plenty' is not a size");

@@ -29,7 +29,8 @@ std::vector<int> backends() {
 }
 
 void require_gpu() {
-  if (!has_gpu()) SKIP("needs an NVIDIA GPU");
+  if (!has_gpu() || Engine({.cache_dir = "", .emulate = gpu}).device().target.platform() != Platform::cuda)
+    SKIP("needs an NVIDIA GPU");
 }
 
 void require_compiler(Platform platform) {

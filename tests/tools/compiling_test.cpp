@@ -1,6 +1,7 @@
 // The commands that use a compiler: compile, demo, warm, pack and doctor.
 #include <oncejit/ops/rope.hpp>
 
+#include "support/redis_server.hpp"
 #include "tools/cli_fixture.hpp"
 
 namespace oncejit::test {
@@ -180,6 +181,17 @@ TEST_CASE_METHOD(CompilingFixture, "doctor passes a sound machine and fails for 
   CHECK_THAT(error({"doctor"}), ContainsSubstring("3 faults: cache, nvrtc, hiprtc"));
   environment["ONCEJIT_CACHE_DIR"] = "/proc/oncejit";  // which not even root can make
   CHECK(status_of("cache", 1) == "warning");
+}
+
+TEST_CASE_METHOD(CompilingFixture, "doctor names a remote that does not answer, and none of its secrets",
+                 "[cli]") {
+  const ReservedPort port;
+  environment["ONCEJIT_NVRTC"] = environment["ONCEJIT_HIPRTC"] = path() / "absent.so";
+  environment["ONCEJIT_REMOTE"] = "redis://:swordfish@127.0.0.1:" + std::to_string(port.number());
+  environment["ONCEJIT_REMOTE_SECRET"] = "swordfish-swordfish-swordfish-swordfish";
+  CHECK(status_of("remote", 1) == "warning");
+  const auto report = run({"doctor"});
+  CHECK_THAT(report.output, ContainsSubstring("redis://127.0.0.1:") && !ContainsSubstring("swordfish"));
 }
 
 }  // namespace oncejit::test

@@ -1,4 +1,4 @@
-#include "trial.hpp"
+#include "exercise.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -21,11 +21,11 @@ Values Operand::values(std::int64_t first, std::int64_t count) const {
 }
 
 // An MI300X has 256 MiB of cache for 304 multiprocessors.
-std::int64_t Trial::rows_of(std::int64_t bytes) const {
+std::int64_t Exercise::rows_of(std::int64_t bytes) const {
   return timed() ? std::max<std::int64_t>(device.multiprocessors * (std::int64_t{2} << 20) / bytes, 1) : 5;
 }
 
-Operand& Trial::allocate(DType dtype, Shape shape, Values pattern) {
+Operand& Exercise::allocate(DType dtype, Shape shape, Values pattern) {
   const Device place(device.target.platform(), device.index);
   Buffer& buffer =
       buffers_.emplace_back(engine.allocate(dtype, ops::Tensor(nullptr, dtype, shape).size(), place));
@@ -35,13 +35,13 @@ Operand& Trial::allocate(DType dtype, Shape shape, Values pattern) {
   return made;
 }
 
-const Operand& Trial::input(DType dtype, Shape shape, const Values& pattern) {
+const Operand& Exercise::input(DType dtype, Shape shape, const Values& pattern) {
   const Operand& made = allocate(dtype, shape, pattern);
   bytes_ += made.buffer->size_bytes();
   return made;
 }
 
-const Operand& Trial::input(DType dtype, Shape shape, double bound) {
+const Operand& Exercise::input(DType dtype, Shape shape, double bound) {
   Values pattern(std::min(ops::Tensor(nullptr, dtype, shape).size(), longest_pattern));
   std::uniform_real_distribution<double> uniform(-bound, bound);
   for (double& value : pattern) {
@@ -52,15 +52,15 @@ const Operand& Trial::input(DType dtype, Shape shape, double bound) {
   return input(dtype, shape, pattern);
 }
 
-const Operand& Trial::output(DType dtype, Shape shape) {
+const Operand& Exercise::output(DType dtype, Shape shape) {
   return input(dtype, shape, Values{std::numeric_limits<double>::quiet_NaN()});
 }
 
-const Operand& Trial::workspace(std::int64_t floats) {
+const Operand& Exercise::workspace(std::int64_t floats) {
   return allocate(f32, {floats}, {std::numeric_limits<double>::quiet_NaN()});
 }
 
-void Trial::write(const Operand& operand, const Values& pattern) {
+void Exercise::write(const Operand& operand, const Values& pattern) {
   const std::size_t size = size_of(operand.tensor.dtype);
   std::vector<std::byte> bytes(pattern.size() * size);
   for (std::size_t i = 0; i < pattern.size(); ++i) {
@@ -81,7 +81,7 @@ void Trial::write(const Operand& operand, const Values& pattern) {
     operand.buffer->write_at(at / size, std::span(bytes).first(std::min(bytes.size(), total - at)));
 }
 
-Values Trial::read(const Operand& operand) {
+Values Exercise::read(const Operand& operand) {
   const auto bytes = operand.buffer->read<std::byte>();
   Values values(operand.buffer->size());
   for (std::size_t i = 0; i < values.size(); ++i)
@@ -89,7 +89,7 @@ Values Trial::read(const Operand& operand) {
   return values;
 }
 
-void Trial::run(const std::function<void()>& launch) {
+void Exercise::run(const std::function<void()>& launch) {
   const auto repeat = [&](int count) {
     return std::chrono::duration<double>(time_on(device, nullptr, [&] {
       for (int i = 0; i < count; ++i) launch();
@@ -102,8 +102,8 @@ void Trial::run(const std::function<void()>& launch) {
   bytes_per_second = std::llround(static_cast<double>(bytes_) * launches / repeat(launches).count());
 }
 
-void Trial::expect(std::string_view name, const Operand& found,
-                   const std::function<Values()>& reference) const {
+void Exercise::expect(std::string_view name, const Operand& found,
+                      const std::function<Values()>& reference) const {
   if (timed()) return;
   const Values expected = reference();
   const Values values = read(found);

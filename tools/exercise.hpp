@@ -33,12 +33,12 @@ struct Operand {
 };
 
 /// One run of an operation on seeded data: a small one that is checked, or a large one that is timed.
-class Trial {
+class Exercise {
  public:
   enum class Purpose : std::uint8_t { check, time };
   using Shape = std::initializer_list<std::int64_t>;
 
-  Trial(Engine& on, const DeviceInfo& where, Purpose purpose)
+  Exercise(Engine& on, const DeviceInfo& where, Purpose purpose)
       : engine(on), device(where), purpose_(purpose) {}
 
   /// How many rows of this many bytes to take: a few to check, and to time, far more than a cache holds.
@@ -75,7 +75,7 @@ class Trial {
 
 struct Operation {
   const char* name;  // it starts with its template's
-  void (*run)(Trial&);
+  void (*run)(Exercise&);
   bool worth_timing = true;
 };
 

@@ -1,4 +1,3 @@
-
 #include <oncejit/ops/rms_norm.hpp>
 
 #include "ops/indices.hpp"

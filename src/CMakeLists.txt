@@ -9,6 +9,7 @@ add_custom_command(
 
 # The tests link these objects, to reach what the shared library hides.
 add_library(oncejit_objects OBJECT ${sources} embedded.cpp)
+oncejit_compile_by_folder(oncejit_objects stderr_log.cpp text.cpp) # these two compile fmt itself
 target_include_directories(oncejit_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${PROJECT_SOURCE_DIR}/kernel_sources)
 target_include_directories(oncejit_objects SYSTEM PUBLIC ${ONCEJIT_CUDA_INCLUDE_DIR} ${ONCEJIT_SODIUM_INCLUDE_DIR}
   ${ONCEJIT_OPENSSL_INCLUDE_DIR}

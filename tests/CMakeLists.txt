@@ -6,6 +6,7 @@ if(NOT TARGET oncejit_cli)
   list(FILTER sources EXCLUDE REGEX "/tests/tools/")
 endif()
 add_executable(oncejit_tests ${sources})
+oncejit_compile_by_folder(oncejit_tests)
 target_include_directories(oncejit_tests PRIVATE .)
 target_link_libraries(oncejit_tests PRIVATE oncejit_objects Catch2::Catch2WithMain)
 # <iostream> is needed: a Catch2 built by g++ 13 leaves it to libstdc++ to set up std::cout, and that of g++ 12 does not.

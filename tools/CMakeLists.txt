@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(oncejit_cli ${sources})
+oncejit_compile_by_folder(oncejit_cli main.cpp tune.cpp wording.cpp)
 set_target_properties(oncejit_cli PROPERTIES OUTPUT_NAME oncejit)
 # Not linked as fmt::fmt-header-only, which would have every file compile fmt's implementation.
 target_include_directories(oncejit_cli SYSTEM PRIVATE

@@ -19,21 +19,6 @@ std::uint64_t resource(const EntryPoint& entry, const std::string& name) {
   return std::map(entry.resources.begin(), entry.resources.end()).at(name);
 }
 
-/// Few specializations, in which each parameter that is not tunable still takes each of its values.
-std::vector<Kernel> across_the_domain(const Template& builtin) {
-  std::vector<Kernel> kernels;
-  for (std::size_t turn = 0, turns = 1; turn < turns; ++turn) {
-    Settings settings;
-    for (const auto& parameter : builtin.parameters()) {
-      if (parameter.tunable) continue;
-      turns = std::max(turns, parameter.values.size());
-      settings.emplace_back(parameter.name, parameter.values[turn % parameter.values.size()]);
-    }
-    kernels.push_back(builtin.specialize_text(settings));
-  }
-  return kernels;
-}
-
 void check_amd_code(const Target& target, const std::function<std::vector<Kernel>(const Template&)>& choose) {
   require_compiler(Platform::hip);
   const Sandbox sandbox;
@@ -68,8 +53,23 @@ TEST_CASE("every specialization of every built-in has wide loads and no spills o
                  [](const Template& each) { return each.specializations(); });
 }
 
-#if !defined(__SANITIZE_ADDRESS__) && \
-    !defined(__SANITIZE_THREAD__)  // they do not change what a compiler makes
+// The sanitizers do not change what a compiler makes.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+/// Few specializations, in which each parameter that is not tunable still takes each of its values.
+static std::vector<Kernel> across_the_domain(const Template& builtin) {
+  std::vector<Kernel> kernels;
+  for (std::size_t turn = 0, turns = 1; turn < turns; ++turn) {
+    Settings settings;
+    for (const auto& parameter : builtin.parameters()) {
+      if (parameter.tunable) continue;
+      turns = std::max(turns, parameter.values.size());
+      settings.emplace_back(parameter.name, parameter.values[turn % parameter.values.size()]);
+    }
+    kernels.push_back(builtin.specialize_text(settings));
+  }
+  return kernels;
+}
+
 TEST_CASE("every built-in has wide loads and no spills on AMD", "[builtins]") {
   check_amd_code(Target(GENERATE("gfx90a", "gfx942", "gfx1100")), across_the_domain);
 }

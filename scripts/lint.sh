@@ -11,8 +11,8 @@ sort_files() {
   for file in "${files[@]}"; do
     [[ -f $file ]] || die "$file: no such file. Name it from the top of the checkout."
     case $file in
-      *.cpp) formatted+=("$file") compiled+=("$file") ;;
-      *.hpp | *.h | *.c | *.cu | *.cuh) formatted+=("$file") ;;
+      *.cpp | *.cc | *.c) formatted+=("$file") compiled+=("$file") ;;
+      *.hpp | *.h | *.cu | *.cuh) formatted+=("$file") ;;
       *.py) python+=("$file") ;;
       scripts/*.sh) ((!$#)) || scripts+=(dev) ;; # checked as part of ./dev, which sources them
       dev | .ci/run | *.sh) scripts+=("$file") ;;

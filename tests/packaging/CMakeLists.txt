@@ -1,4 +1,4 @@
-add_test(NAME "programs in C++ and C build against the installed package and run"
+add_test(NAME "programs in C++ and C build against the installed or packed library and run"
          COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch
                  -DCOMPILER=${CMAKE_CXX_COMPILER} -DC_COMPILER=${CMAKE_C_COMPILER} -DGENERATOR=${CMAKE_GENERATOR}
                  -DDLPACK=${dlpack_include_dir}

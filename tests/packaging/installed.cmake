@@ -4,7 +4,15 @@ endfunction()
 
 file(REMOVE_RECURSE ${SCRATCH})
 run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${SCRATCH}/installed)
-file(RENAME ${SCRATCH}/installed ${SCRATCH}/moved) # a package must not depend on where it was installed
+run(${CMAKE_CPACK_COMMAND} --config ${BUILD}/CPackConfig.cmake -B ${SCRATCH}/packed)
+file(GLOB archive ${SCRATCH}/packed/*.tar.gz)
+file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${SCRATCH}/unpacked)
+file(GLOB top ${SCRATCH}/unpacked/*)
+run(diff --recursive ${SCRATCH}/installed ${top})
+# A package must not depend on where it was installed.
+file(RENAME ${top} ${SCRATCH}/moved)
+file(REMOVE_RECURSE ${SCRATCH}/installed ${SCRATCH}/packed)
+
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/build -G ${GENERATOR}
     -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${SCRATCH}/moved)
 run(${CMAKE_COMMAND} --build ${SCRATCH}/build)

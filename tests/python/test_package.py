@@ -95,6 +95,8 @@ def test_the_installed_package_stands_alone(tmp_path):
     first = json.loads(run(python.with_name("oncejit"), *compile_scale))
     second = json.loads(run(python, "-m", "oncejit", *compile_scale))
     assert (first["outcome"], second["outcome"]) == ("compiled", "disk")
+    demo = json.loads(run(python.with_name("oncejit"), "demo", "--steps", "3", "--json"))
+    assert (demo["shapes"], demo["compiles"]) == (3, 1)
     (tmp_path / "test_user.py").write_text(f"""
 import oncejit
 def test_user(compile_count):

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Each way_* function gets oncejit as a user might, in the empty folder `scratch`, and runs the main job.
+
+way_fetchcontent() {
+  need_build_tools
+  cmake -S tests/packaging/consumer -B "$scratch" -G Ninja "${settings[@]/#/-D}" \
+    -DONCEJIT_GIT_URL="file://$PWD" -DONCEJIT_GIT_TAG="$(git rev-parse HEAD)"
+  ninja -C "$scratch" -j "$jobs"
+  "$scratch/consumer"
+}
+
+install_with_pip() {
+  ONCEJIT_WHEEL=$1 dev_pytest -q tests/python/test_package.py -k installed
+}
+
+way_git() { install_with_pip "git+file://$PWD@$(git rev-parse HEAD)"; }
+
+way_sdist() {
+  need_python
+  git clone --quiet . "$scratch/source"
+  "$venv/bin/uv" build --quiet --sdist --python "$venv" --out-dir "$scratch" "$scratch/source"
+  install_with_pip "$(echo "$scratch"/*.tar.gz)"
+}
+
+way_clang() {
+  need_llvm "clang-$llvm_major"
+  CC=$llvm_bin/clang CXX=$llvm_bin/clang++ ONCEJIT_PRESET=clang ./dev test --output-on-failure
+}
+
+way_nvrtc12() {
+  local version
+  build oncejit_cli
+  for version in 12.0.140 12.9.86; do
+    once nvrtc-$version from_wheels nvidia-cuda-nvrtc-cu12==$version || die "cannot get NVRTC $version"
+    (
+      export ONCEJIT_NVRTC=$deps/nvrtc-$version/lib/libnvrtc.so.12 ONCEJIT_CACHE_DIR=$scratch/$version
+      "$build_dir/oncejit" demo --steps 8 --json | grep -Eq '^\{"steps": 8, "shapes": 8, "compiles": 1,'
+      "$build_dir/oncejit" warm rope rms_norm gated cross_entropy paged_attention decode_step --target sm_90 --set T=bf16
+    )
+  done
+}
+
+dev_packages() {
+  local way scratch
+  (($#)) || set -- fetchcontent git sdist clang nvrtc12
+  for way; do
+    declare -F "way_$way" >/dev/null || die "unknown way '$way'; docs/development.md lists them"
+    scratch=$PWD/build-packages/$way
+    rm -rf "$scratch" && mkdir -p "$scratch"
+    ("way_$way")
+    say "$way passed"
+  done
+}

@@ -89,6 +89,8 @@ TEST_CASE("the remote does not start without a secret or with settings that cann
       {[](Options& it) { it.remote_secret = " \n"; }, "set ONCEJIT_REMOTE_SECRET"},
       {[](Options& it) { it.remote_timeout = 0ms; }, "give 1ms to 1h"},
       {[](Options& it) { it.remote_ca = "/ca.pem"; }, "with rediss://"},
+      {[](Options& it) { it.remote_certificate = "-----BEGIN PRIVATE KEY-----\nhunter2"; },
+       "the file's path"},
   }));
   change(options);
   CHECK_THROWS_WITH(RemoteStore(options), ContainsSubstring(advice) && !ContainsSubstring("hunter2"));
@@ -222,6 +224,8 @@ TEST_CASE("TLS requires a trusted certificate for the very host", "[remote]") {
   CHECK_THAT(complaint_about(options("localhost", by_name, "")), ContainsSubstring("is not used"));
   CHECK_THAT(complaint_about(options("localhost", by_name + ".gone", client)),
              ContainsSubstring("cannot read certificates"));
+  CHECK_THAT(complaint_about(options("localhost", by_name, "hunter2")),
+             ContainsSubstring("cannot read a certificate") && !ContainsSubstring("hunter2"));
 
   REQUIRE(server.ask({"CONFIG", "SET", "tls-cert-file", by_number, "tls-key-file", by_number}) == "OK");
   CHECK(complaint_about(options("127.0.0.1", by_number, client)).empty());

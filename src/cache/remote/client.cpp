@@ -30,6 +30,12 @@ Client::Client(const Options& options)
       pause_length_(options.remote_pause) {
   if (timeout_.count() <= 0 || timeout_ > std::chrono::hours(1))
     base::fail(Errc::invalid_argument, "ONCEJIT_REMOTE_TIMEOUT is {} ms; give 1ms to 1h", timeout_.count());
+  // Such a value would be quoted as the name of a missing file, private key and all.
+  if ((authorities_.native() + certificate_.native()).find("-----BEGIN") != std::string::npos) {
+    base::fail(Errc::invalid_argument,
+               "ONCEJIT_REMOTE_CA or ONCEJIT_REMOTE_CERTIFICATE holds PEM text; put that in a file, and give "
+               "the file's path");
+  }
   if (!address_.tls && !(authorities_.empty() && certificate_.empty())) {
     base::fail(Errc::invalid_argument,
                "ONCEJIT_REMOTE_CA or ONCEJIT_REMOTE_CERTIFICATE is set, but {} uses no TLS; start "

@@ -114,9 +114,11 @@ TlsContext::TlsContext(const std::filesystem::path& authorities, const std::file
   if (!certificate.empty() &&
       (api.SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1 ||
        api.SSL_CTX_use_PrivateKey_file(context, certificate.c_str(), SSL_FILETYPE_PEM) != 1)) {
-    base::fail(Errc::io,
-               "ONCEJIT_REMOTE_CERTIFICATE: cannot read a certificate and its unencrypted key from {}: {}",
-               certificate.native(), api.take_error());
+    // The path stays out, since it may be the key itself in some encoding.
+    base::fail(
+        Errc::io,
+        "ONCEJIT_REMOTE_CERTIFICATE: cannot read a certificate and its unencrypted key from that file: {}",
+        api.take_error());
   }
 }
 

@@ -80,7 +80,7 @@ struct ONCEJIT_API Options {
 
 /// `500M`, `1.5 GiB`, `2GB`, `4096`: K, M, G, T and KiB, MiB, ... count in 1024s, and KB, MB, ... in 1000s.
 ONCEJIT_API std::uint64_t parse_size(std::string_view text);
-/// `500ms`, `45s`, `90m`, `12h`, `30d`, `2w` or `0`.
+/// `500ms`, `1.5s`, `10 min`, `1h30m`, `30d`, `2w` or `0`.
 ONCEJIT_API std::chrono::milliseconds parse_duration(std::string_view text);
 
 /// `redis://cache.internal:6379/0`: a value of `Options::remote` without its user and password.

@@ -157,6 +157,7 @@ void bind_engine(nb::module_& module) {
           "Connects to the remote cache, signs in and reads. The error says why that fails.")
       .def_prop_ro("emulate", [](BoundEngine& self) { return self->options().emulate.value_or(0); });
   module.def("parse_size", parse_size);
+  module.def("parse_milliseconds", [](std::string_view text) { return parse_duration(text).count(); });
   module.def("default_engine", default_engine, nb::sig("def default_engine() -> Engine"));
   module.def("set_default_engine", set_default_engine);
 }

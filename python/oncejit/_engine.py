@@ -26,8 +26,10 @@ def _folders(paths: StrPath | Iterable[StrPath] | None) -> list[str] | None:
     return None if paths is None else [folder for path in paths if (folder := _expanded(path))]
 
 
-def _milliseconds(seconds: float | None) -> int | None:
-    return None if seconds is None else round(seconds * 1000)
+def _milliseconds(time: float | str | None) -> int | None:
+    if isinstance(time, str):
+        return _native.parse_milliseconds(time)
+    return None if time is None else round(time * 1000)
 
 
 def _listed(targets: Targets) -> Sequence[str]:
@@ -38,7 +40,8 @@ class Engine(_native.Engine):
     """Loads templates and keeps their binaries. Every method may be called from any thread.
 
     An option left at None takes its `ONCEJIT_` environment variable, then the default. `frozen` may be the
-    path of a manifest, times are in seconds, and an empty `cache_dir` or `remote` turns that cache off.
+    path of a manifest, times are seconds or text such as "30d", and an empty `cache_dir` or `remote` turns
+    that cache off.
     """
 
     def __init__(
@@ -51,9 +54,9 @@ class Engine(_native.Engine):
         remote: str | None = None,
         remote_secret: str | None = None,
         remote_read_only: bool | None = None,
-        remote_expiry: float | None = None,
-        remote_timeout: float | None = None,
-        remote_pause: float | None = None,
+        remote_expiry: float | str | None = None,
+        remote_timeout: float | str | None = None,
+        remote_pause: float | str | None = None,
         remote_ca: StrPath | None = None,
         remote_certificate: StrPath | None = None,
         tuned: bool | None = None,
@@ -63,7 +66,7 @@ class Engine(_native.Engine):
         strict: bool | None = None,
         nvrtc: StrPath | None = None,
         hiprtc: StrPath | None = None,
-        lock_timeout: float | None = None,
+        lock_timeout: float | str | None = None,
         log_level: Literal["debug", "info", "warn", "error", "off"] | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:

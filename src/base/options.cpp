@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include <oncejit/options.hpp>
 
@@ -47,8 +48,9 @@ LogLevel parse_log_level(std::string_view text) {
                                  {"off", LogLevel::off}});
 }
 
-/// Container files and service units pass `~` on as it is.
+/// Container files and service units pass `~` on as it is, and a value from a mounted file ends in a newline.
 fs::path parse_path(std::string_view text) {
+  text = base::trim(text);
   const auto home = base::environment("HOME");
   return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : fs::path(text);
 }
@@ -56,6 +58,7 @@ fs::path parse_path(std::string_view text) {
 std::vector<fs::path> parse_paths(std::string_view text) {
   std::vector<fs::path> paths;
   for (const auto part : base::split(text, ":")) paths.push_back(parse_path(part));
+  std::erase(paths, fs::path());
   return paths;
 }
 
@@ -64,10 +67,19 @@ std::string parse_text(std::string_view text) { return std::string(base::trim(te
 
 /// Empty for a plain word, so that a misspelt switch is reported as one.
 fs::path parse_manifest_path(std::string_view text) {
-  return text.find('/') != std::string_view::npos || text.ends_with(".json") ? parse_path(text) : fs::path();
+  const bool is_path = text.find('/') != std::string_view::npos || base::trim(text).ends_with(".json");
+  return is_path ? parse_path(text) : fs::path();
 }
 
 bool parse_frozen(std::string_view text) { return !parse_manifest_path(text).empty() || parse_switch(text); }
+
+/// Takes a decimal number, and the blanks after it, off the front of `text`. Negative where there is none.
+double take_number(std::string_view& text) {
+  double number = -1;
+  const char* const last = text.data() + text.size();
+  text = base::trim({std::from_chars(text.data(), last, number, std::chars_format::fixed).ptr, last});
+  return number;
+}
 
 /// Empty where there is no home folder. The XDG specification has a relative path ignored.
 fs::path default_cache_dir() {
@@ -134,9 +146,8 @@ Options Options::resolved() const {
 
 std::uint64_t parse_size(std::string_view text) {
   const std::string lower = base::lower_case(base::trim(text));
-  double size = -1;
-  const char* const last = lower.data() + lower.size();
-  auto unit = base::trim({std::from_chars(lower.data(), last, size, std::chars_format::fixed).ptr, last});
+  std::string_view unit = lower;
+  double size = take_number(unit);
 
   const auto power = unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
   if (power != std::string_view::npos) {
@@ -148,19 +159,29 @@ std::uint64_t parse_size(std::string_view text) {
   base::fail(Errc::invalid_argument, "'{}' is not a size; write it as in 500M or 1.5GiB", text);
 }
 
+// Units keep their case, since `1M` may well mean a month.
 std::chrono::milliseconds parse_duration(std::string_view text) {
-  using namespace std::chrono;
-  constexpr std::array<std::pair<std::string_view, milliseconds>, 6> units{
-      {{"ms", 1ms}, {"s", 1s}, {"m", 1min}, {"h", 1h}, {"d", days(1)}, {"w", weeks(1)}}};
-  if (text == "0") return {};
-  std::uint32_t count = 0;
-  const char* const last = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), last, count);
-  for (const auto& [name, length] : units) {
-    if (error == std::errc() && name == std::string_view(rest, last)) return count * length;
+  constexpr std::array<std::pair<std::string_view, double>, 8> units{{{"ms", 1},
+                                                                      {"sec", 1e3},
+                                                                      {"s", 1e3},
+                                                                      {"min", 6e4},
+                                                                      {"m", 6e4},
+                                                                      {"h", 36e5},
+                                                                      {"d", 864e5},
+                                                                      {"w", 6048e5}}};
+  std::string_view rest = base::trim(text);
+  if (rest == "0") return {};
+  for (double total = 0;;) {
+    const double count = take_number(rest);
+    const auto* const unit =
+        std::ranges::find_if(units, [&](const auto& each) { return rest.starts_with(each.first); });
+    if (count < 0 || unit == units.end()) break;
+    total += count * unit->second;
+    rest = base::trim(rest.substr(unit->first.size()));
+    if (rest.empty() && total < 0x1p61) return std::chrono::milliseconds(std::llround(total));
   }
   base::fail(Errc::invalid_argument,
-             "'{}' is not a length of time; write it as in 500ms, 45s, 90m, 12h, 30d or 2w", text);
+             "'{}' is not a length of time; write it as in 500ms, 1.5s, 1h30m, 30d or 2w", text);
 }
 
 }  // namespace oncejit

@@ -69,7 +69,7 @@ TEST_CASE("a remote's address is read whole and named without its login", "[remo
   CHECK(address.name() == "rediss://cache.internal:7000/3");
   CHECK(cache::Address::parse("redis://alone@host").password == "alone");
   CHECK(remote_name("valkey://:hunter2@[::1]") == "redis://[::1]:6379/0");
-  CHECK(remote_name("redis://[::1]:1/") == "redis://[::1]:1/0");
+  CHECK(remote_name(" redis://[::1]:1/\n") == "redis://[::1]:1/0");
 
   for (const char* wrong :
        {"hunter2", "http://:hunter2@host", "redis://:hunter2", "redis://user:hunter2", "redis://:hunter2@",
@@ -79,6 +79,19 @@ TEST_CASE("a remote's address is read whole and named without its login", "[remo
     INFO(wrong);
     CHECK_THROWS_WITH(remote_name(wrong),
                       ContainsSubstring("ONCEJIT_REMOTE: ") && !ContainsSubstring("hunter2"));
+  }
+}
+
+TEST_CASE("a length of time is read as people write it", "[remote]") {
+  CHECK(parse_duration("2s\n") == 2s);
+  CHECK(parse_duration(" 0\r\n") == 0s);
+  CHECK(parse_duration("1.1 s") == 1100ms);
+  CHECK(parse_duration("1h30m") == 90min);
+  CHECK(parse_duration("2w 1d 10min 5sec 7ms") == 360h + 10min + 5007ms);
+  for (const char* wrong :
+       {"", "5", "s", "1M", "-1s", "1h30", "1h-5m", "2 months", "nans", "infd", "9999999999999w"}) {
+    INFO(wrong);
+    CHECK_THROWS_WITH(parse_duration(wrong), ContainsSubstring("is not a length of time"));
   }
 }
 

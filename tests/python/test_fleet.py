@@ -55,9 +55,10 @@ def test_a_second_machine_gets_the_binary_from_the_remote(server, tmp_path, capl
 
     def machine(name, **options):
         settings = {
-            "remote": f"redis://:hunter2@{address}",
+            "remote": f"redis://:hunter2@{address}\n",
             "remote_secret": "hunter3",
             "remote_timeout": 300,
+            "remote_expiry": "30d",
         }
         return oncejit.Engine(cache_dir=tmp_path / name, on_event=events.append, **settings | options)
 

@@ -29,7 +29,7 @@ TEST_CASE_METHOD(CliFixture, "compile says that a binary came from the remote, a
   environment.erase("LD_DEBUG");
 
   server.kill();
-  environment["ONCEJIT_READ_ONLY_CACHES"] = "absent:second";
+  environment["ONCEJIT_READ_ONLY_CACHES"] = "absent: second\n";
   CHECK(answer(compile_in("fourth")).at("outcome") == "disk");
   environment["ONCEJIT_LOG"] = "debug";
   const auto warmed = run({"warm", "scale.cu", "--target", "sm_90", "--set", "T=f32", "--json"});

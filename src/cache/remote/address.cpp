@@ -45,6 +45,7 @@ std::string_view take_until(std::string_view& text, std::size_t end) {
 }  // namespace
 
 Address Address::parse(std::string_view text) {
+  text = base::trim(text);
   Address address;
   const std::string scheme = base::lower_case(take_until(text, text.find(':')));
   address.tls = scheme == "rediss" || scheme == "valkeys";

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "cache/cache_fixture.hpp"
 #include "cache/entry_format.hpp"
-#include "cache/remote/connection.hpp"
+#include "cache/remote/client.hpp"
 #include "support/remote_fixture.hpp"
 
 namespace oncejit::test {
@@ -358,6 +358,15 @@ TEST_CASE("writing to a closed connection raises no SIGPIPE", "[remote]") {
     return failure;
   });
   CHECK(child.result() == "Broken pipe");
+}
+
+TEST_CASE("a connection is used again, unless it has been idle for long", "[remote]") {
+  const auto server = start_redis();
+  const bool stale = GENERATE(false, true);
+  cache::Client client(with_remote(server.url()), stale ? 0h : 1h);
+  const auto connection = [&] { return client.read({"CLIENT", "ID"}).value().text; };
+  const std::string first = connection();
+  CHECK((connection() != first) == stale);
 }
 
 TEST_CASE("a forked child makes its own connection", "[remote]") {

@@ -22,12 +22,13 @@ std::string fit_for_a_log(std::string text, const std::string& password) {
 
 }  // namespace
 
-Client::Client(const Options& options)
+Client::Client(const Options& options, std::chrono::milliseconds idle_limit)
     : address_(Address::parse(*options.remote)),
       authorities_(*options.remote_ca),
       certificate_(*options.remote_certificate),
       timeout_(*options.remote_timeout),
-      pause_length_(options.remote_pause) {
+      pause_length_(options.remote_pause),
+      idle_limit_(idle_limit) {
   if (timeout_.count() <= 0 || timeout_ > std::chrono::hours(1))
     base::fail(Errc::invalid_argument, "ONCEJIT_REMOTE_TIMEOUT is {} ms; give 1ms to 1h", timeout_.count());
   // Such a value would be quoted as the name of a missing file, private key and all.
@@ -102,7 +103,7 @@ Reply Client::exchange(const Command& command) {
   // After a failover only a new connection finds the new primary.
   const std::scoped_lock lock(mutex_);
   if (reply->kind != Reply::Kind::error && idle_.size() < most_idle_connections)
-    idle_.push_back(std::move(connection));
+    idle_.push_back({std::move(connection), Clock::now() + idle_limit_});
   return std::move(*reply);
 }
 
@@ -123,8 +124,9 @@ std::unique_ptr<Connection> Client::take_idle() {
   const std::scoped_lock lock(mutex_);
   // The parent still reads these. Closing one sends nothing, so it is not disturbed.
   if (std::exchange(generation_, base::fork_generation()) != base::fork_generation()) idle_.clear();
+  std::erase_if(idle_, [now = Clock::now()](const Idle& idle) { return idle.stale <= now; });
   if (idle_.empty()) return nullptr;
-  auto connection = std::move(idle_.back());
+  auto connection = std::move(idle_.back().connection);
   idle_.pop_back();
   return connection;
 }

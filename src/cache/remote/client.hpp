@@ -20,8 +20,9 @@ class Client {
  public:
   using Command = std::vector<std::string_view>;
 
-  /// `options` are resolved. It does not connect yet.
-  explicit Client(const Options& options);
+  /// `options` are resolved. It does not connect yet. Gateways forget an idle connection after some minutes
+  /// and then swallow its packets, which would look like a silent server, so none is used after `idle_limit`.
+  explicit Client(const Options& options, std::chrono::milliseconds idle_limit = std::chrono::seconds(30));
 
   [[nodiscard]] std::string name() const { return address_.name(); }
 
@@ -39,6 +40,11 @@ class Client {
  private:
   using Pause = std::atomic<Deadline>;  // its end
 
+  struct Idle {
+    std::unique_ptr<Connection> connection;
+    Deadline stale;
+  };
+
   std::optional<Reply> ask(const Command& command, Pause& after_refusal);
   Reply exchange(const Command& command);
   void note_speed(Deadline start);
@@ -51,6 +57,7 @@ class Client {
   std::filesystem::path certificate_;
   std::chrono::milliseconds timeout_;
   std::chrono::milliseconds pause_length_;
+  std::chrono::milliseconds idle_limit_;
   Pause pause_{Deadline()};
   Pause writing_pause_{Deadline()};
 
@@ -59,7 +66,7 @@ class Client {
   std::vector<std::string> failures_;
   Deadline::duration slow_time_{};  // spent on an unbroken run of slow replies
   Deadline last_reply_;
-  std::vector<std::unique_ptr<Connection>> idle_;
+  std::vector<Idle> idle_;
   std::uint64_t generation_ = base::fork_generation();
 };
 

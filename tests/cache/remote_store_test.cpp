@@ -43,6 +43,11 @@ class Impostor {
       serve(peer.descriptor());
     });
   }
+  /// A client that ran out of time may never have connected.
+  ~Impostor() { ::shutdown(port_.socket().descriptor(), SHUT_RDWR); }
+  Impostor(const Impostor&) = delete;
+  Impostor& operator=(const Impostor&) = delete;
+
   [[nodiscard]] Options options(std::string_view login = {}) const {
     return with_remote(base::format("redis://{}127.0.0.1:{}", login, port_.number()));
   }

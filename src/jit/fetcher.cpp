@@ -56,21 +56,26 @@ Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) 
   };
   Fetched fetched = get_and_share(specialization);
   for (Specialization* winner : winners_.on_target(specialization, target)) {
-    // A frozen engine does without a winner that it lacks, unless it has given that one out already.
-    if (frozen_ && specialization.choice() != winner) {
-      is_at_hand(*winner, target);
-    } else {
+    // The engine does without a winner that it cannot get, unless it has given that one out already.
+    if (specialization.choice() == winner || can_get(*winner, target))
       fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
-    }
   }
   return fetched;
 }
 
-bool Fetcher::is_at_hand(Specialization& specialization, const Target& target) try {
-  return get(specialization, target).binary != nullptr;
+bool Fetcher::can_get(Specialization& specialization, const Target& target) try {
+  return can_compile(specialization.owner(), target.platform()) ||
+         get(specialization, target).binary != nullptr;
 } catch (const Error& error) {
-  if (error.code() != Errc::frozen) throw;
+  if (error.code() != Errc::frozen && error.code() != Errc::unavailable) throw;
   return false;
+}
+
+bool Fetcher::can_compile(LoadedTemplate& owner, Platform platform) try {
+  if (!frozen_) owner.build_for(compiler(platform));
+  return !frozen_;
+} catch (const Error& error) {
+  return error.code() != Errc::unavailable;  // any other cause is for the request to report
 }
 
 Fetched Fetcher::get(Specialization& specialization, const Target& target) {

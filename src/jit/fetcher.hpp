@@ -38,8 +38,8 @@ class Fetcher {
 
   void freeze();
   [[nodiscard]] bool frozen() const { return frozen_; }
-  /// For a frozen engine: whether it can get the binary, which it then holds.
-  bool is_at_hand(Specialization& specialization, const Target& target);
+  /// False where the engine is frozen or has no compiler, and no cache has the binary. It compiles nothing.
+  bool can_get(Specialization& specialization, const Target& target);
 
   /// Runs `work` if there is a remote, and counts its time and its failures for `owner`.
   void with_remote(LoadedTemplate& owner, const std::function<void(cache::RemoteStore&)>& work);
@@ -57,6 +57,7 @@ class Fetcher {
     bool damaged_on_remote = false;
   };
 
+  bool can_compile(LoadedTemplate& owner, Platform platform);
   Fetched get(Specialization& specialization, const Target& target);
   Fetched obtain(LoadedTemplate& owner, const Request& request, Platform platform);
   Fetched download_or_compile(Miss& miss, const Build& build);

@@ -69,12 +69,12 @@ Specialization* Winners::winner_here(Specialization& untuned) {
   if (winner == nullptr || winner == &untuned) return nullptr;
 
   const std::string what = describe(untuned.owner().recipe().name(), winner->settings());
-  if (engine_.fetcher().frozen() && !engine_.fetcher().is_at_hand(*winner, devices[0].target)) {
+  if (!engine_.fetcher().can_get(*winner, devices[0].target)) {
     engine_.reporter().log(
         LogLevel::warn,
-        base::format("{} won the tuning, but its binary is in no cache and the engine is frozen, so the "
+        base::format("{} won the tuning, but its binary is in no cache and the engine {}, so the "
                      "default runs; warm and pack again",
-                     what));
+                     what, engine_.fetcher().frozen() ? "is frozen" : "has no compiler"));
     return nullptr;
   }
   engine_.reporter().log(LogLevel::info, base::format("using {}, as tuned on {}", what, result->device));

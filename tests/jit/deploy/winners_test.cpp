@@ -2,7 +2,9 @@
 #include "cache/tunings.hpp"
 #include "jit/deploy/deploy_fixture.hpp"
 #include "support/remote_fixture.hpp"
+#include "support/rerun.hpp"
 #include "support/sample_tuning.hpp"
+#include "support/scoped_variable.hpp"
 
 namespace oncejit::test {
 namespace {
@@ -114,6 +116,30 @@ TEST_CASE_METHOD(WinnersFixture, "a frozen engine runs the default where it lack
   engine.freeze(manifest);
   CHECK(mark_of(engine, marked(engine, 1)) == 7001);
   CHECK_THAT(log_lines().at(0), ContainsSubstring("mark<n=1 base=8000> won the tuning, but"));
+}
+
+TEST_CASE_METHOD(WinnersFixture, "an engine with no compiler runs the default where it lacks the winner",
+                 "[tuning]") {
+  const Manifest manifest = manifest_of(R"({"n": 1})");
+  maker.warm(manifest);
+  Cache(options()).pack(path() / "bundle");
+  Cache(options()).unpack(path() / "bundle");
+  store(result_here(1, 8000));
+
+  const ScopedVariable no_compiler("ONCEJIT_CXX", "/no/such/compiler");
+  Engine engine(options());
+  CHECK(engine.warm(manifest).failures() == 0);
+  CHECK(mark_of(engine, marked(engine, 1)) == 7001);
+  CHECK_THAT(log_lines().at(0), ContainsSubstring("the engine has no compiler, so the default runs"));
+}
+
+TEST_CASE_METHOD(WinnersFixture, "a process that sees two GPU models takes the winner of neither",
+                 "[tuning]") {
+  if (rerun_in_new_process({{"LD_LIBRARY_PATH", build_dir() / "fake_cuda"}})) return;
+  const auto devices = Engine(options(gpu)).devices();
+  REQUIRE(devices.at(0).name != devices.at(1).name);
+  for (const auto& device : devices) store(result(1, 8000, device.name, device.target.name()));
+  CHECK(base_with(options(gpu)) == 7000);
 }
 
 TEST_CASE_METHOD(WinnersFixture, "results travel through the remote, signed", "[tuning][remote]") {

@@ -27,10 +27,14 @@ void compile(Session& session, const CompileArguments& arguments) {
                 format("-o {} would overwrite the template; name another file", *arguments.output));
   }
   Engine engine(session.options());
-  const Kernel kernel =
-      open_template(engine, arguments.name, arguments).specialize_text(parse_settings(arguments.settings));
-  const auto [binary, outcome] =
-      kernel.compile(arguments.target ? Target(*arguments.target) : default_target(engine));
+  const Template loaded = open_template(engine, arguments.name, arguments);
+  const Settings settings = parse_settings(arguments.settings);
+  const Kernel here = loaded.specialize_text(settings);
+  const Kernel untuned = loaded.specializations(settings).front();
+  const Target target = arguments.target ? Target(*arguments.target) : default_target(engine);
+  // What won on this machine's GPU says nothing about another target.
+  const Kernel kernel = here == untuned || default_target(engine) == target ? here : untuned;
+  const auto [binary, outcome] = kernel.compile(target);
   if (arguments.output) save_code(*arguments.output, binary->code);
 
   const Record& record = binary->record;

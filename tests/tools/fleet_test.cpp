@@ -74,6 +74,18 @@ TEST_CASE_METHOD(CliFixture, "tune launches a template as the command line descr
              ContainsSubstring("scale takes (f32*, const f32*, f32, i64)"));
 }
 
+TEST_CASE_METHOD(CliFixture, "compile takes this machine's winner only for its own target", "[tuning]") {
+  require_compiler(Platform::cuda);
+  environment["ONCEJIT_EMULATE"] = "32";
+  Engine engine(options());
+  const Kernel winner =
+      engine.load(write("scale.cu", scale_source)).specialize({{"T", f32}, {"block_size", 64}});
+  store().put({sample_tuning(winner, engine.device().name, engine.device().target.name())});
+  CHECK_THAT(text({"compile", "scale.cu", "--set", "T=f32"}), ContainsSubstring("block_size=64"));
+  CHECK_THAT(text({"compile", "scale.cu", "--set", "T=f32", "--target", "sm_90"}),
+             ContainsSubstring("block_size=128"));
+}
+
 TEST_CASE_METHOD(CliFixture, "tunings shows the winners, and those that an edit set aside", "[tuning]") {
   Engine engine(options());
   const Kernel winner =

@@ -102,6 +102,20 @@ std::vector<jit::WarmTask> plan_manifest(const Engine& engine, jit::EngineState&
       .take();
 }
 
+/// A kernel that `specialize` gave as this GPU's winner is not what it gives on the machines of a named
+/// target, so the untuned one is warmed too.
+std::vector<jit::WarmTask> plan_kernels(const Engine& engine, jit::EngineState& state,
+                                        std::span<const Kernel> kernels, const WarmOptions& options) {
+  WarmPlan plan(engine, options.targets);
+  plan.add(kernels);
+  if (options.targets.empty() || state.fetcher().frozen()) return plan.take();
+  for (const Kernel& kernel : kernels) {
+    jit::Specialization& untuned = kernel.specialization().owner().untuned(kernel.specialization());
+    if (untuned.choice() == &kernel.specialization()) plan.add(std::array{Kernel(untuned)});
+  }
+  return plan.take();
+}
+
 }  // namespace
 
 WarmReport Engine::warm(const Manifest& manifest, const WarmOptions& options) {
@@ -109,7 +123,7 @@ WarmReport Engine::warm(const Manifest& manifest, const WarmOptions& options) {
 }
 
 WarmReport Engine::warm(std::span<const Kernel> kernels, const WarmOptions& options) {
-  return jit::WarmRun::run(*state_, WarmPlan(*this, options.targets).add(kernels).take(), options);
+  return jit::WarmRun::run(*state_, plan_kernels(*this, *state_, kernels, options), options);
 }
 
 Warming Engine::warm_in_background(const Manifest& manifest, const WarmOptions& options) {
@@ -117,7 +131,7 @@ Warming Engine::warm_in_background(const Manifest& manifest, const WarmOptions& 
 }
 
 Warming Engine::warm_in_background(std::span<const Kernel> kernels, const WarmOptions& options) {
-  return jit::WarmRun::start(*state_, WarmPlan(*this, options.targets).add(kernels).take(), options);
+  return jit::WarmRun::start(*state_, plan_kernels(*this, *state_, kernels, options), options);
 }
 
 void Engine::freeze() { state_->fetcher().freeze(); }

@@ -108,6 +108,14 @@ TEST_CASE_METHOD(WinnersFixture, "a manifest from before the tuning warms, packs
         std::vector<Settings>{{{"n", "1"}}, {{"n", "1"}, {"base", "8000"}}});
 }
 
+TEST_CASE_METHOD(WinnersFixture, "a winner that is warmed for another target brings the default",
+                 "[tuning]") {
+  store(result_here(1, 8000));
+  Engine builder(options());
+  CHECK(builder.warm(std::array{marked(builder, 1)}, {{hopper}}).count(Outcome::compiled) == 2);
+  CHECK_NOTHROW(Engine(options(64)).freeze(manifest_of(R"({"n": 1})"), {hopper}));
+}
+
 TEST_CASE_METHOD(WinnersFixture, "a frozen engine runs the default where it lacks the winner", "[tuning]") {
   const Manifest manifest = manifest_of(R"({"n": 1})");
   Engine(options()).warm(manifest);

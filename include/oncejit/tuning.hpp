@@ -109,8 +109,7 @@ struct TuneOptions {
   /// Called after each compile and each round, never from two threads at once. If it throws, tuning ends,
   /// stores nothing and throws the same.
   std::function<void(std::string_view step, std::size_t done, std::size_t total)> progress;
-  /// Read in place of the steady clock, whenever the device is idle. The emulator is timed only by such a
-  /// one.
+  /// Read in place of `time_on`, whenever the device is idle. The emulator is timed only by such a clock.
   std::function<std::chrono::nanoseconds()> clock;
 };
 

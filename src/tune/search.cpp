@@ -181,9 +181,12 @@ class Search {
     }
   }
 
-  [[nodiscard]] std::chrono::nanoseconds now_that_idle() const {
+  [[nodiscard]] std::chrono::nanoseconds time_of(const std::function<void()>& work) const {
+    if (!options_.clock) return time_on(device_, nullptr, work);
+    const auto start = options_.clock();
+    work();
     engine_.synchronize();
-    return options_.clock ? options_.clock() : std::chrono::steady_clock::now().time_since_epoch();
+    return options_.clock() - start;
   }
 
   void time(std::deque<Copy>& copies, std::size_t trial) {
@@ -194,15 +197,18 @@ class Search {
     std::size_t launches = 0;  // it runs on from batch to batch, so a copy's turn comes as seldom as it can
     const auto time_batch = [&](std::size_t index, std::size_t count) {
       const Kernel& kernel = select(index);
-      const auto start = now_that_idle();
-      for (std::size_t i = 0; i < count; ++i) copies[launches++ % copies.size()].launch(kernel);
-      return std::max(1ns, now_that_idle() - start);
+      const auto launch_all = [&] {
+        for (std::size_t i = 0; i < count; ++i) copies[launches++ % copies.size()].launch(kernel);
+      };
+      return std::max(1ns, time_of(launch_all));
     };
+    std::vector<std::size_t> order = remaining();
+    // A launcher may prepare something the first time that it meets a candidate. This also wakes the device,
+    // which idled while the copies were made.
+    for (const std::size_t index : order) time_batch(index, copies.size());
     std::size_t batch = least_batch;
-    time_batch(0, batch);  // wakes the device, which idled while the copies were made
     while (batch < most_batch && time_batch(0, batch) < batch_time) batch *= 2;
 
-    std::vector<std::size_t> order = remaining();
     std::mt19937 random(trial);
     for (unsigned round = 0; round < options_.rounds; ++round) {
       std::ranges::shuffle(order, random);  // so that none always runs in another's wake

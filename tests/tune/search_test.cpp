@@ -10,6 +10,9 @@
 #include <oncejit/cache.hpp>
 #include <oncejit/testing.hpp>
 
+#include "base/library.hpp"
+#include "fake_hip/required.hpp"
+#include "support/rerun.hpp"
 #include "support/sandbox.hpp"
 #include "tune/ranking.hpp"
 #include "tune/trial_memory.hpp"
@@ -173,6 +176,18 @@ TEST_CASE_METHOD(Sandbox, "tuning picks the quickest right candidate, and then n
   CHECK(twice.specialize().integer("step") == 1);
   CHECK(Cache(options()).tunings().at(0).winner == 0);
 
+  // With so many copies, every timed launch could be its candidate's first on that one.
+  const auto slow_at_first = [&](Scratch& scratch) -> Trial::Launcher {
+    return [&, &values = scratch.buffer(f32, 1),
+            met = std::set<std::int64_t>()](const Kernel& candidate) mutable {
+      launch_twice(candidate, values);
+      now += met.insert(candidate.integer("step")).second ? 5ms : 1ms;
+    };
+  };
+  how.working_set = 64 * sizeof(float);
+  CHECK(engine.tune(twice.specialize(), std::array{Trial{"1", slow_at_first}}, how).candidates[1].times[0] ==
+        1ms);
+
   how.clock = nullptr;
   const auto stored = Cache(options()).tunings();
   CHECK(engine.tune(twice.specialize(), trials, how).candidates[1].status == Status::checked);
@@ -180,6 +195,24 @@ TEST_CASE_METHOD(Sandbox, "tuning picks the quickest right candidate, and then n
   const std::vector<Trial> idle{{"idle", [](Scratch&) { return [](const Kernel&) {}; }}};
   CHECK_THROWS_WITH(engine.tune(twice.specialize(), idle, how),
                     ContainsSubstring("changed no scratch buffer"));
+}
+
+TEST_CASE_METHOD(Sandbox, "a GPU's own clock times the candidates", "[tuning]") {
+  const auto runtime = the_hip_double();
+  if (rerun_in_new_process()) return;
+  const base::Library loaded(runtime);
+  Engine engine(options(gpu));
+  const auto set_up = [](Scratch& scratch) -> Trial::Launcher {
+    return [&values = scratch.buffer(f32, 1)](const Kernel& candidate) {
+      launch_twice(candidate, values);
+      *static_cast<float*>(values.data()) = 2;  // the double runs nothing, and its memory is the host's
+    };
+  };
+  const Tuning result =
+      engine.tune(engine.load_source("twice", double_source).specialize(), std::array{Trial{"1", set_up}},
+                  {.only = {{"step", "1"}}, .working_set = 0});
+  CHECK(result.candidates[0].times.at(0) == 1ms);  // as the double's events have it
+  CHECK(Cache(options()).tunings() == std::vector{result});
 }
 
 TEST_CASE_METHOD(Sandbox, "tuning refuses what it cannot measure", "[tuning]") {

@@ -95,9 +95,10 @@ void check_kept(Session& session, const Engine& engine, const std::vector<Tuning
     return session.warn(
         "the emulator gives no times, so the candidates were only checked and nothing is stored");
   }
-  const Options& options = engine.options();
+  Options options = engine.options();
   if (options.remote != "" && options.remote_read_only == false && engine.counters().remote_errors == 0)
     return;
+  options.read_only_caches.emplace();
   const auto stored = Cache(options).tunings();
   if (!std::ranges::all_of(results,
                            [&](const Tuning& result) { return std::ranges::count(stored, result) > 0; }))
@@ -129,7 +130,15 @@ void tune(Session& session, const TuneArguments& arguments) {
                       }};
   if (arguments.rounds) options.rounds = *arguments.rounds;
 
-  const bool described = !arguments.shapes.empty() || !template_entry(arguments.name, arguments).file.empty();
+  const bool described = !arguments.shapes.empty() || arguments.grid || arguments.block ||
+                         !arguments.launch_arguments.empty() ||
+                         !template_entry(arguments.name, arguments).file.empty();
+  if (described && loaded.entry_points().size() > 1) {
+    session.warn(
+        format("only {} is checked and timed, but the winner serves all of {}; to try them together, tune "
+               "from C++ or Python",
+               arguments.entry.value_or(loaded.entry_points()[0]), joined(loaded.entry_points(), ", ")));
+  }
   std::vector<Tuning> results;
   for (Kernel kernel : loaded.specializations(fixed)) {
     if (arguments.entry) kernel = kernel.entry(*arguments.entry);

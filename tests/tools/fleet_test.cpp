@@ -70,6 +70,10 @@ TEST_CASE_METHOD(CliFixture, "tune launches a template as the command line descr
     CHECK_THAT(error(tune_with(grid)), ContainsSubstring(cause));
   CHECK_THAT(error(tune_with("1", "block_size")), ContainsSubstring("'block_size' is no integer"));
   CHECK_THAT(error({"tune", "scale.cu"}), ContainsSubstring("say how to launch scale"));
+  CHECK_THAT(error({"tune", "rope", "--grid", "1"}), ContainsSubstring("say how to launch rope"));
+  write("two.cu", "#pragma oncejit kernel other\n" + std::string(scale_source));
+  CHECK_THAT(error({"tune", "two.cu", "--entry", "scale"}),
+             ContainsSubstring("only scale is checked and timed, but the winner serves all of other, scale"));
   CHECK_THAT(error({"tune", "scale.cu", "--set", "T=f32", "--shape", "n=1", "--grid", "1", "--block", "1"}),
              ContainsSubstring("scale takes (f32*, const f32*, f32, i64)"));
 }

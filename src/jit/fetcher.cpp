@@ -250,10 +250,11 @@ void Fetcher::report_remote_failures(LoadedTemplate& owner) {
 void Fetcher::refuse_if_frozen(const Miss& miss) {
   if (!frozen_) return;
   const bool has_compiler = !miss.record.compiler.empty();
-  base::fail(
-      Errc::frozen, "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and {}",
-      describe(miss.record), explain(miss).text,
-      has_compiler ? "warm again" : "warm, pack and unpack again: with no compiler, only bundles serve");
+  base::fail(Errc::frozen,
+             "{} is not in the cache ({}), and the engine is frozen; add it to the manifest and {}",
+             describe(miss.record), explain(miss).text,
+             has_compiler || remote_ ? "warm again"
+                                     : "warm, pack and unpack again: with no compiler, only bundles serve");
 }
 
 Explanation Fetcher::explain(const Miss& miss) {

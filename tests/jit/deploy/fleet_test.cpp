@@ -128,7 +128,7 @@ TEST_CASE_METHOD(FleetFixture, "warming feeds frozen replicas that have no compi
   Engine engine(replica);
   engine.freeze(manifest, {hopper});
   CHECK(engine.counters().remote_hits == 2);
-  CHECK(refusal_of([&] { fetch(engine, 3); }).code() == Errc::frozen);
+  CHECK_THROWS_WITH(fetch(engine, 3), ContainsSubstring("frozen") && !ContainsSubstring("only bundles"));
   server.kill();
   CHECK(engine.load(path() / "mark.cu").specialize({{"n", 2}}).compile(hopper).outcome == Outcome::memory);
   CHECK(outcome_on(replica) == Outcome::disk);

@@ -309,7 +309,10 @@ TEST_CASE("whatever a server answers, the wait and the reply are bounded", "[rem
       const std::string more(1U << 20U, 'x');
       for (bool open = Impostor::answer(peer, "$4000000000\r\n"); open;) open = Impostor::say(peer, more);
     });
-    CHECK_THAT(complaint_about(server.options()), ContainsSubstring("its reply has more than"));
+    const auto deadline = std::chrono::steady_clock::now() + 1min;
+    cache::Connection connection(cache::Address::parse(*server.options().remote), nullptr, deadline);
+    CHECK_THROWS_WITH(connection.ask(cache::Client::Command{"PING"}, deadline, 1U << 20U),
+                      ContainsSubstring("its reply has more than"));
   }
   SECTION("a byte at a time") {
     const Impostor server([](int peer) {

@@ -47,13 +47,13 @@ Connection::Connection(const Address& address, const TlsContext* tls, Deadline d
     base::fail(Errc::io, "it has no database {}, or wants a password for it", address.database);
 }
 
-Reply Connection::ask(std::span<const std::string_view> command, Deadline deadline) {
+Reply Connection::ask(std::span<const std::string_view> command, Deadline deadline, std::size_t most_bytes) {
   const std::string bytes = encode_command(command);
   tls_ ? tls_->send(bytes, deadline) : socket_.send(bytes, deadline);
-  return read_reply(deadline);
+  return read_reply(deadline, most_bytes);
 }
 
-Reply Connection::read_reply(Deadline deadline) {
+Reply Connection::read_reply(Deadline deadline, std::size_t most_bytes) {
   const std::unique_ptr<redisReader, decltype(&redisReaderFree)> reader(redisReaderCreate(), redisReaderFree);
   if (!reader) throw std::bad_alloc();
   void* parsed = nullptr;
@@ -62,7 +62,7 @@ Reply Connection::read_reply(Deadline deadline) {
     // For a list, hiredis would allocate by the count that the server claims.
     const bool is_list = size == 0 && std::string_view("+-:$").find(bytes[0]) == std::string_view::npos;
     size += bytes.size();
-    if (size > max_remote_size) base::fail(Errc::io, "its reply has more than {} bytes", max_remote_size);
+    if (size > most_bytes) base::fail(Errc::io, "its reply has more than {} bytes", most_bytes);
     if (is_list || redisReaderFeed(reader.get(), bytes.data(), bytes.size()) != REDIS_OK ||
         redisReaderGetReply(reader.get(), &parsed) != REDIS_OK)
       base::fail(Errc::io, "it does not answer as Redis does; check the port, and whether it wants TLS");

@@ -33,10 +33,11 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
 
   /// For commands whose reply is no list.
-  Reply ask(std::span<const std::string_view> command, Deadline deadline);
+  Reply ask(std::span<const std::string_view> command, Deadline deadline,
+            std::size_t most_bytes = max_remote_size);
 
  private:
-  Reply read_reply(Deadline deadline);
+  Reply read_reply(Deadline deadline, std::size_t most_bytes);
 
   Socket socket_;
   std::optional<TlsSession> tls_;

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "cache/cache_fixture.hpp"
 #include "cache/entry_format.hpp"
-#include "cache/remote/connection.hpp"
+#include "cache/remote/client.hpp"
 #include "support/remote_fixture.hpp"
 
 namespace oncejit::test {
@@ -43,6 +43,11 @@ class Impostor {
       serve(peer.descriptor());
     });
   }
+  /// A client that ran out of time may never have connected.
+  ~Impostor() { ::shutdown(port_.socket().descriptor(), SHUT_RDWR); }
+  Impostor(const Impostor&) = delete;
+  Impostor& operator=(const Impostor&) = delete;
+
   [[nodiscard]] Options options(std::string_view login = {}) const {
     return with_remote(base::format("redis://{}127.0.0.1:{}", login, port_.number()));
   }
@@ -69,7 +74,7 @@ TEST_CASE("a remote's address is read whole and named without its login", "[remo
   CHECK(address.name() == "rediss://cache.internal:7000/3");
   CHECK(cache::Address::parse("redis://alone@host").password == "alone");
   CHECK(remote_name("valkey://:hunter2@[::1]") == "redis://[::1]:6379/0");
-  CHECK(remote_name("redis://[::1]:1/") == "redis://[::1]:1/0");
+  CHECK(remote_name(" redis://[::1]:1/\n") == "redis://[::1]:1/0");
 
   for (const char* wrong :
        {"hunter2", "http://:hunter2@host", "redis://:hunter2", "redis://user:hunter2", "redis://:hunter2@",
@@ -82,6 +87,19 @@ TEST_CASE("a remote's address is read whole and named without its login", "[remo
   }
 }
 
+TEST_CASE("a length of time is read as people write it", "[remote]") {
+  CHECK(parse_duration("2s\n") == 2s);
+  CHECK(parse_duration(" 0\r\n") == 0s);
+  CHECK(parse_duration("1.1 s") == 1100ms);
+  CHECK(parse_duration("1h30m") == 90min);
+  CHECK(parse_duration("2w 1d 10min 5sec 7ms") == 360h + 10min + 5007ms);
+  for (const char* wrong :
+       {"", "5", "s", "1M", "-1s", "1h30", "1h-5m", "2 months", "nans", "infd", "9999999999999w"}) {
+    INFO(wrong);
+    CHECK_THROWS_WITH(parse_duration(wrong), ContainsSubstring("is not a length of time"));
+  }
+}
+
 TEST_CASE("the remote does not start without a secret or with settings that cannot hold", "[remote]") {
   const ReservedPort unused;
   Options options = with_remote(base::format("redis://:hunter2@127.0.0.1:{}", unused.number()));
@@ -89,6 +107,8 @@ TEST_CASE("the remote does not start without a secret or with settings that cann
       {[](Options& it) { it.remote_secret = " \n"; }, "set ONCEJIT_REMOTE_SECRET"},
       {[](Options& it) { it.remote_timeout = 0ms; }, "give 1ms to 1h"},
       {[](Options& it) { it.remote_ca = "/ca.pem"; }, "with rediss://"},
+      {[](Options& it) { it.remote_certificate = "-----BEGIN PRIVATE KEY-----\nhunter2"; },
+       "the file's path"},
   }));
   change(options);
   CHECK_THROWS_WITH(RemoteStore(options), ContainsSubstring(advice) && !ContainsSubstring("hunter2"));
@@ -222,6 +242,8 @@ TEST_CASE("TLS requires a trusted certificate for the very host", "[remote]") {
   CHECK_THAT(complaint_about(options("localhost", by_name, "")), ContainsSubstring("is not used"));
   CHECK_THAT(complaint_about(options("localhost", by_name + ".gone", client)),
              ContainsSubstring("cannot read certificates"));
+  CHECK_THAT(complaint_about(options("localhost", by_name, "hunter2")),
+             ContainsSubstring("cannot read a certificate") && !ContainsSubstring("hunter2"));
 
   REQUIRE(server.ask({"CONFIG", "SET", "tls-cert-file", by_number, "tls-key-file", by_number}) == "OK");
   CHECK(complaint_about(options("127.0.0.1", by_number, client)).empty());
@@ -287,7 +309,10 @@ TEST_CASE("whatever a server answers, the wait and the reply are bounded", "[rem
       const std::string more(1U << 20U, 'x');
       for (bool open = Impostor::answer(peer, "$4000000000\r\n"); open;) open = Impostor::say(peer, more);
     });
-    CHECK_THAT(complaint_about(server.options()), ContainsSubstring("its reply has more than"));
+    const auto deadline = std::chrono::steady_clock::now() + 1min;
+    cache::Connection connection(cache::Address::parse(*server.options().remote), nullptr, deadline);
+    CHECK_THROWS_WITH(connection.ask(cache::Client::Command{"PING"}, deadline, 1U << 20U),
+                      ContainsSubstring("its reply has more than"));
   }
   SECTION("a byte at a time") {
     const Impostor server([](int peer) {
@@ -341,6 +366,15 @@ TEST_CASE("writing to a closed connection raises no SIGPIPE", "[remote]") {
     return failure;
   });
   CHECK(child.result() == "Broken pipe");
+}
+
+TEST_CASE("a connection is used again, unless it has been idle for long", "[remote]") {
+  const auto server = start_redis();
+  const bool stale = GENERATE(false, true);
+  cache::Client client(with_remote(server.url()), stale ? 0h : 1h);
+  const auto connection = [&] { return client.read({"CLIENT", "ID"}).value().text; };
+  const std::string first = connection();
+  CHECK((connection() != first) == stale);
 }
 
 TEST_CASE("a forked child makes its own connection", "[remote]") {

@@ -29,7 +29,7 @@ TEST_CASE_METHOD(CliFixture, "compile says that a binary came from the remote, a
   environment.erase("LD_DEBUG");
 
   server.kill();
-  environment["ONCEJIT_READ_ONLY_CACHES"] = "absent:second";
+  environment["ONCEJIT_READ_ONLY_CACHES"] = "absent: second\n";
   CHECK(answer(compile_in("fourth")).at("outcome") == "disk");
   environment["ONCEJIT_LOG"] = "debug";
   const auto warmed = run({"warm", "scale.cu", "--target", "sm_90", "--set", "T=f32", "--json"});
@@ -70,8 +70,24 @@ TEST_CASE_METHOD(CliFixture, "tune launches a template as the command line descr
     CHECK_THAT(error(tune_with(grid)), ContainsSubstring(cause));
   CHECK_THAT(error(tune_with("1", "block_size")), ContainsSubstring("'block_size' is no integer"));
   CHECK_THAT(error({"tune", "scale.cu"}), ContainsSubstring("say how to launch scale"));
+  CHECK_THAT(error({"tune", "rope", "--grid", "1"}), ContainsSubstring("say how to launch rope"));
+  write("two.cu", "#pragma oncejit kernel other\n" + std::string(scale_source));
+  CHECK_THAT(error({"tune", "two.cu", "--entry", "scale"}),
+             ContainsSubstring("only scale is checked and timed, but the winner serves all of other, scale"));
   CHECK_THAT(error({"tune", "scale.cu", "--set", "T=f32", "--shape", "n=1", "--grid", "1", "--block", "1"}),
              ContainsSubstring("scale takes (f32*, const f32*, f32, i64)"));
+}
+
+TEST_CASE_METHOD(CliFixture, "compile takes this machine's winner only for its own target", "[tuning]") {
+  require_compiler(Platform::cuda);
+  environment["ONCEJIT_EMULATE"] = "32";
+  Engine engine(options());
+  const Kernel winner =
+      engine.load(write("scale.cu", scale_source)).specialize({{"T", f32}, {"block_size", 64}});
+  store().put({sample_tuning(winner, engine.device().name, engine.device().target.name())});
+  CHECK_THAT(text({"compile", "scale.cu", "--set", "T=f32"}), ContainsSubstring("block_size=64"));
+  CHECK_THAT(text({"compile", "scale.cu", "--set", "T=f32", "--target", "sm_90"}),
+             ContainsSubstring("block_size=128"));
 }
 
 TEST_CASE_METHOD(CliFixture, "tunings shows the winners, and those that an edit set aside", "[tuning]") {

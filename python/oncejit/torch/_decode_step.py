@@ -1,7 +1,7 @@
 from typing import Any, Literal
 
 from torch import Tensor, empty_like, is_grad_enabled
-from torch._C import _is_alias_of
+from torch._C import _is_alias_of  # type: ignore[attr-defined]
 
 from oncejit import _native
 from oncejit._errors import InvalidArgumentError

@@ -109,10 +109,10 @@ def environment(device: str, cache_dir: Path) -> dict[str, str]:
 
 
 @contextmanager
-def serving(checkpoint: Path, device: str, cache_dir: Path, **limits: int) -> Iterator[Server]:
+def serving(checkpoint: Path, device: str, cache_dir: Path, **options: int | str) -> Iterator[Server]:
     """The server on a free port, once it is warm."""
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items()]
-    command = [str(PROGRAM), str(checkpoint), "--port=0", *options]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    command = [str(PROGRAM), str(checkpoint), "--port=0", *flags]
     with subprocess.Popen(
         command, env=environment(device, cache_dir), stdout=subprocess.PIPE, text=True
     ) as process:

@@ -80,6 +80,12 @@ std::vector<double> rope_frequencies(const Json& file, std::int64_t head_dim) {
   return frequencies;
 }
 
+void read_stop_tokens(const Json& file, Config& config) {
+  if (!has(file, "eos_token_id")) return;
+  // A single JSON value is a range of one.
+  config.stop_tokens.assign(file["eos_token_id"].begin(), file["eos_token_id"].end());
+}
+
 Config config_from(const Json& file) {
   const std::string family = file.value("model_type", "");
   if (family != "llama" && family != "mistral" && family != "qwen3")
@@ -108,9 +114,15 @@ Config config_from(const Json& file) {
   if (family == "mistral" && !file.value("sliding_window", Json(true)).is_null())
     config.window = count_at(file, "sliding_window", 4096);
   config.frequencies = rope_frequencies(file, config.head_dim);
-  // JSON's single values are ranges of one, and its null is an empty range.
-  for (const Json& token : file.value("eos_token_id", Json())) config.stop_tokens.push_back(token);
+  read_stop_tokens(file, config);
   return config;
+}
+
+std::optional<oncejit::DType> float_type(std::string_view stored) {
+  if (stored == "BF16") return oncejit::bf16;
+  if (stored == "F16") return oncejit::f16;
+  if (stored == "F32") return oncejit::f32;
+  return std::nullopt;
 }
 
 std::shared_ptr<void> map_file(const fs::path& file, std::size_t size) {
@@ -123,7 +135,12 @@ std::shared_ptr<void> map_file(const fs::path& file, std::size_t size) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& folder) : config_(read_json(folder / "config.json", config_from)) {
+Checkpoint::Checkpoint(const fs::path& folder, std::optional<oncejit::DType> dtype)
+    : config_(read_json(folder / "config.json", config_from)), may_round_(dtype.has_value()) {
+  // A chat model's end of turn is often listed only here.
+  if (const auto generation = folder / "generation_config.json"; fs::exists(generation))
+    read_json(generation, [&](const Json& file) { read_stop_tokens(file, config_); });
+
   std::set<std::string> files{"model.safetensors"};
   if (const auto index = folder / "model.safetensors.index.json";
       !fs::exists(folder / *files.begin()) && fs::exists(index)) {
@@ -133,12 +150,13 @@ Checkpoint::Checkpoint(const fs::path& folder) : config_(read_json(folder / "con
   }
   for (const auto& name : files) add_file(folder / name);
 
-  const std::string& stored = find("model.embed_tokens.weight").dtype;
-  if (stored != "F16" && stored != "BF16")
-    refuse("the weights are ", stored, ", but this server takes F16 or BF16; save the model in one of those");
-  dtype_ = stored == "F16" ? oncejit::f16 : oncejit::bf16;
-  // As in transformers, a head that is stored counts even where the configuration ties it.
-  config_.tied_head = config_.tied_head && !tensors_.contains("lm_head.weight");
+  // As in transformers, a tied pair may be stored under either name, and two that are stored both count.
+  const std::string embedding = "model.embed_tokens.weight";
+  const std::string head = "lm_head.weight";
+  if (config_.tied_head && tensors_.contains(head) && !tensors_.contains(embedding))
+    tensors_[embedding] = tensors_.extract(head).mapped();
+  config_.tied_head = config_.tied_head && !tensors_.contains(head);
+  dtype_ = dtype.value_or(find(embedding).dtype == "F16" ? oncejit::f16 : oncejit::bf16);
   // Older checkpoints store RoPE's frequencies, which follow from the configuration.
   std::erase_if(tensors_, [](const auto& each) { return each.first.ends_with("rotary_emb.inv_freq"); });
 }
@@ -176,15 +194,24 @@ const Checkpoint::Stored& Checkpoint::find(const std::string& name) const {
 
 std::span<const std::byte> Checkpoint::take(const std::string& name, const std::vector<std::int64_t>& shape) {
   const Stored stored = find(name);
-  const char* const dtype = dtype_ == oncejit::f16 ? "F16" : "BF16";
-  std::size_t bytes = oncejit::size_of(dtype_);
-  for (const auto size : shape) bytes *= size;
-  if (stored.dtype != dtype || stored.shape != shape || stored.bytes.size() != bytes) {
+  const auto from = float_type(stored.dtype);
+  if (!from) refuse(name, " is ", stored.dtype, ", but this server takes only BF16, F16 and F32 weights");
+  if (from != dtype_ && !may_round_) {
+    refuse(name, " is ", stored.dtype,
+           ", but this server computes in one 16-bit type; give --dtype bf16 or --dtype f16 to round to it");
+  }
+  std::size_t count = 1;
+  for (const auto size : shape) count *= size;
+  if (stored.shape != shape || stored.bytes.size() != count * size_of(*from)) {
     refuse(name, " is ", stored.dtype, Json(stored.shape), " in ", stored.bytes.size(),
-           " bytes, but config.json and the embedding call for ", dtype, Json(shape), " in ", bytes);
+           " bytes, but config.json calls for ", Json(shape), " in ", count * size_of(*from));
   }
   tensors_.erase(name);
-  return stored.bytes;
+  if (from == dtype_) return stored.bytes;
+  rounded_.resize(count * size_of(dtype_));
+  for (std::size_t i = 0; i < count; ++i)
+    write_float(dtype_, read_float(*from, &stored.bytes[i * size_of(*from)]), &rounded_[i * size_of(dtype_)]);
+  return rounded_;
 }
 
 void Checkpoint::refuse_leftovers() const {

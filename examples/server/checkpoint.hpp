@@ -32,14 +32,15 @@ struct Config {
 
 class Checkpoint {
  public:
-  /// Refuses a model that this server would compute wrongly. No weight is read yet.
-  explicit Checkpoint(const std::filesystem::path& folder);
+  /// Refuses a model that this server would compute wrongly. No weight is read yet. Weights are rounded only
+  /// where a `dtype` is given.
+  Checkpoint(const std::filesystem::path& folder, std::optional<oncejit::DType> dtype);
 
   [[nodiscard]] const Config& config() const { return config_; }
   /// f16 or bf16, for all weights.
   [[nodiscard]] oncejit::DType dtype() const { return dtype_; }
 
-  /// The bytes of a tensor, which must have that shape. They last as long as the checkpoint.
+  /// The bytes of a tensor, which must have that shape. They last until the next call.
   std::span<const std::byte> take(const std::string& name, const std::vector<std::int64_t>& shape);
   /// A tensor that nothing took, such as a bias, is a part of the model that would be missing.
   void refuse_leftovers() const;
@@ -56,6 +57,8 @@ class Checkpoint {
 
   Config config_;
   oncejit::DType dtype_{};
+  bool may_round_;
+  std::vector<std::byte> rounded_;  // what `take` gave last, if it had to round
   std::vector<std::shared_ptr<void>> mappings_;
   std::map<std::string, Stored> tensors_;  // those not yet taken
 };

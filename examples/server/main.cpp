@@ -18,6 +18,7 @@ Serves POST /generate and GET /metrics. With no GPU, set ONCEJIT_EMULATE=32.
 
   --host ADDRESS    Where to listen (127.0.0.1)
   --port N          0 takes a free one (8080)
+  --dtype TYPE      Round the weights to bf16 or f16 (by default, all must be stored in one of those)
   --max-length N    Tokens of a prompt and its answer (4096, or fewer if the model or the cache holds fewer)
   --max-batch N     Requests that run together (64)
   --max-queue N     Requests that may wait beyond those (256)
@@ -27,6 +28,7 @@ Serves POST /generate and GET /metrics. With no GPU, set ONCEJIT_EMULATE=32.
 
 struct Command {
   std::filesystem::path checkpoint;  // empty for --help
+  std::optional<oncejit::DType> dtype;
   std::string host = "127.0.0.1";
   std::int64_t port = 8080;
   Limits limits;
@@ -45,6 +47,11 @@ struct NumberOption {
   }
 };
 
+oncejit::DType dtype_from(std::string_view text) {
+  if (text != "bf16" && text != "f16") refuse("--dtype is '", text, "', but must be bf16 or f16");
+  return text == "f16" ? oncejit::f16 : oncejit::bf16;
+}
+
 Command parse_command(int count, char** words) {
   Command command;
   Limits& limits = command.limits;
@@ -57,11 +64,12 @@ Command parse_command(int count, char** words) {
   std::vector<option> options;
   for (const auto& number : numbers) options.push_back({number.name, required_argument, nullptr, 'n'});
   options.insert(options.end(),
-                 {{"host", required_argument, nullptr, 'a'}, {"help", no_argument, nullptr, 'h'}, {}});
+                 {{"host", required_argument, nullptr, 'a'}, {"dtype", required_argument, nullptr, 'd'}, {"help", no_argument, nullptr, 'h'}, {}});
   for (int index = 0, kind = 0; (kind = ::getopt_long(count, words, "h", options.data(), &index)) != -1;) {
     switch (kind) {
       case 'n': numbers[index].set(optarg); break;
       case 'a': command.host = optarg; break;
+      case 'd': command.dtype = dtype_from(optarg); break;
       case 'h': return {};
       default: refuse("--help lists the options");
     }
@@ -94,7 +102,7 @@ void handle_stop_signals(void (*handler)(int)) {
 }
 
 void serve(Command command) {
-  Checkpoint checkpoint(command.checkpoint);
+  Checkpoint checkpoint(command.checkpoint, command.dtype);
   Limits& limits = command.limits;
   limits.max_length = std::min({limits.max_length, limits.cache_tokens, checkpoint.config().max_positions});
 

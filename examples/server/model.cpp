@@ -86,16 +86,12 @@ void Model::load_weights(Checkpoint& checkpoint) {
   // Projections of one input are stacked, so that they take one product.
   const auto matrix = [&](const std::vector<std::pair<std::string, std::int64_t>>& parts,
                           std::int64_t width) {
-    std::vector<std::span<const std::byte>> stored;
     std::int64_t all_rows = 0;
-    for (const auto& [name, rows] : parts) {
-      stored.push_back(checkpoint.take(name + ".weight", {rows, width}));
-      all_rows += rows;
-    }
+    for (const auto& [name, rows] : parts) all_rows += rows;
     const Tensor weight = allocate(dtype_, {all_rows, width});
-    for (std::size_t first = 0; const auto bytes : stored) {
-      memory_.back().write_at(first, bytes);
-      first += bytes.size() / size_of(dtype_);
+    for (std::int64_t first_row = 0; const auto& [name, rows] : parts) {
+      memory_.back().write_at(first_row * width, checkpoint.take(name + ".weight", {rows, width}));
+      first_row += rows;
     }
     return weight;
   };

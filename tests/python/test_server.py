@@ -135,6 +135,23 @@ def test_an_older_config_gives_the_same_logits_and_its_end_token_stops(
     )
 
 
+def test_f32_weights_tied_under_the_heads_name_are_rounded_and_the_generation_config_stops(
+    server: Server, copy: Path, cache_dir: Path
+) -> None:
+    request = {"tokens": prompt(20), "max_tokens": 3, "logits": True}
+    wanted = server.generate(**request)
+    # Each is a little nearer to zero than the bf16 that it rounds to, so cutting off bits would miss.
+    weights = {
+        name.replace("model.embed_tokens", "lm_head"): each.float() * (1 - 2**-12)
+        for name, each in load_file(copy / "model.safetensors").items()
+    }
+    save_file(weights, copy / "model.safetensors")
+    (copy / "generation_config.json").write_text(json.dumps({"eos_token_id": [VOCABULARY, wanted["tokens"][0]]}))
+    with serving(copy, "cpu", cache_dir, dtype="bf16", **LIMITS) as rounded:
+        assert rounded.generate(**request, stop=[])["logits"] == wanted["logits"]
+        assert rounded.generate(**request)["tokens"] == wanted["tokens"][:1]
+
+
 def test_concurrent_clients_get_what_they_would_alone_and_nothing_compiles(server: Server) -> None:
     generator = random.Random(1)
     requests = [
@@ -300,11 +317,14 @@ def test_wrong_files_and_options_are_refused(
     for size in (0, 100, len(whole) - 1):
         weights.write_bytes(whole[:size])
         assert "model.safetensors: it is cut short" in refusal(copy, cache_dir)
-    save_file({name: each.float() for name, each in load_file(llama / weights.name).items()}, weights)
-    assert "the weights are F32" in refusal(copy, cache_dir)
+    sound = load_file(llama / weights.name)
+    for dtype, cause in ((torch.float32, "give --dtype"), (torch.int8, "model.norm.weight is I8")):
+        save_file(sound | {"model.norm.weight": sound["model.norm.weight"].to(dtype)}, weights)
+        assert cause in refusal(copy, cache_dir)
     weights.unlink()
     assert "reads only safetensors" in refusal(copy, cache_dir)
     assert "config.json: No such file" in refusal(copy / "absent", cache_dir)
+    assert "--dtype is 'f32'" in refusal(llama, cache_dir, "--dtype=f32")
     assert "--max-batch is '0'" in refusal(llama, cache_dir, "--max-batch=0")
     assert f"cannot listen on 127.0.0.1 port {server.port}" in refusal(
         llama, cache_dir, f"--port={server.port}"

@@ -29,6 +29,16 @@ std::string read_body(const httplib::ContentReader& read, std::size_t limit) {
   return body;
 }
 
+/// The library has no settings for these two, so they are changed in its request, which is const only to us.
+void correct_headers(const httplib::Request& request) {
+  auto& changed = const_cast<httplib::Request&>(request);
+  // It would use Brotli's slowest level, which takes 40 times as long as making an answer's text.
+  changed.headers.erase("Accept-Encoding");
+  // HTTP says that such a request has no body, but the library would wait for one.
+  if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
+    changed.set_header("Content-Length", "0");
+}
+
 /// Turns away what no route takes, before the library reads its body into memory.
 httplib::Server::HandlerResponse screen(const httplib::Request& request, httplib::Response& response) {
   const std::string route = request.method + " " + request.path;
@@ -37,6 +47,7 @@ httplib::Server::HandlerResponse screen(const httplib::Request& request, httplib
   } else if (request.is_multipart_form_data()) {
     set_error(response, 400, "the body is a multipart form, but must be JSON");
   } else {
+    correct_headers(request);
     return httplib::Server::HandlerResponse::Unhandled;
   }
   response.set_header("Connection", "close");  // the body was left unread

@@ -63,8 +63,10 @@ Command parse_command(int count, char** words) {
                                           {"cache-tokens", limits.cache_tokens, 2, 1 << 30}};
   std::vector<option> options;
   for (const auto& number : numbers) options.push_back({number.name, required_argument, nullptr, 'n'});
-  options.insert(options.end(),
-                 {{"host", required_argument, nullptr, 'a'}, {"dtype", required_argument, nullptr, 'd'}, {"help", no_argument, nullptr, 'h'}, {}});
+  options.insert(options.end(), {{"host", required_argument, nullptr, 'a'},
+                                 {"dtype", required_argument, nullptr, 'd'},
+                                 {"help", no_argument, nullptr, 'h'},
+                                 {}});
   for (int index = 0, kind = 0; (kind = ::getopt_long(count, words, "h", options.data(), &index)) != -1;) {
     switch (kind) {
       case 'n': numbers[index].set(optarg); break;

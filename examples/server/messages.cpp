@@ -51,6 +51,7 @@ Request parse_request(std::string_view body, const Config& config, const Limits&
   Request request{.max_tokens = default_max_tokens, .stop_tokens = config.stop_tokens};
   const Json object = object_from(body);
   for (const auto& [field, value] : object.items()) {
+    if (value.is_null()) continue;  // how many clients write a field that is not set
     if (field == "tokens") {
       request.prompt = tokens_from(value, field, config);
     } else if (field == "stop") {

@@ -1,3 +1,4 @@
+import codecs
 import gzip
 import json
 import os
@@ -146,7 +147,9 @@ def test_f32_weights_tied_under_the_heads_name_are_rounded_and_the_generation_co
         for name, each in load_file(copy / "model.safetensors").items()
     }
     save_file(weights, copy / "model.safetensors")
-    (copy / "generation_config.json").write_text(json.dumps({"eos_token_id": [VOCABULARY, wanted["tokens"][0]]}))
+    (copy / "generation_config.json").write_text(
+        json.dumps({"eos_token_id": [VOCABULARY, wanted["tokens"][0]]})
+    )
     with serving(copy, "cpu", cache_dir, dtype="bf16", **LIMITS) as rounded:
         assert rounded.generate(**request, stop=[])["logits"] == wanted["logits"]
         assert rounded.generate(**request)["tokens"] == wanted["tokens"][:1]
@@ -232,6 +235,23 @@ def test_a_bad_request_gets_a_400_with_the_cause_and_harms_no_other(server: Serv
         response = connection.getresponse()
         assert (response.status, b"POST /generate" in response.read()) == (404, True)
         assert beside.result()["tokens"] == wanted
+
+
+def test_requests_work_as_common_clients_send_them(server: Server) -> None:
+    wanted = server.generate(tokens=[1], max_tokens=1)["tokens"]
+    body = b'{"tokens": [1], "max_tokens": 1, "stop": null, "logits": null}'
+    with server.connect() as connection:
+        for sent, headers in [
+            (body, {"Content_Type": "application/x-www-form-urlencoded"}),
+            (body, {"Accept_Encoding": "gzip, br"}),  # `post` cannot read a compressed answer
+            (codecs.BOM_UTF8 + body, {}),
+            ([body[:9], body[9:]], {}),
+        ]:
+            status, answer = post(connection, sent, **headers)
+            assert (status, answer.get("tokens")) == (200, wanted), answer
+        connection.putrequest("POST", "/generate")  # with no length, as by `curl -X POST`
+        connection.endheaders()
+        assert "not JSON" in json.load(connection.getresponse())["error"]
 
 
 def test_a_client_that_leaves_harms_no_other_and_its_pages_come_back(server: Server) -> None:

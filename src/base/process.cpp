@@ -46,7 +46,12 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-bool reap(pid_t id, int& status) { return TEMP_FAILURE_RETRY(::waitpid(id, &status, 0)) == id; }
+/// It returns only once the program has ended, even where the status is lost.
+int reap(pid_t id) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(::waitpid(id, &status, 0)) != id) return Finished::lost;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
 
 }  // namespace
 
@@ -65,10 +70,18 @@ Process::Process(const Command& command) : output_(memory_file()), errors_(memor
   ::posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDIN_FILENO);
   ::posix_spawn_file_actions_adddup2(&actions, output_.descriptor(), STDOUT_FILENO);
   ::posix_spawn_file_actions_adddup2(&actions, errors_.descriptor(), STDERR_FILENO);
+#if __GLIBC_PREREQ(2, 34)
+  // A socket or a pipe of the host's would stay open for as long as the program runs.
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+#endif
   if (!command.working_dir.empty())
     ::posix_spawn_file_actions_addchdir_np(&actions, command.working_dir.c_str());
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  if (command.own_group) ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   const int error =
-      ::posix_spawnp(&id_, program, &actions, nullptr, argument_list.data(), variable_list.data());
+      ::posix_spawnp(&id_, program, &actions, &attributes, argument_list.data(), variable_list.data());
+  ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) fail(Errc::io, "cannot run {}: {}", program, std::generic_category().message(error));
 }
@@ -76,18 +89,19 @@ Process::Process(const Command& command) : output_(memory_file()), errors_(memor
 Process::~Process() {
   if (id_ == 0) return;
   ::kill(id_, SIGKILL);
-  int status = 0;
-  reap(id_, status);
+  reap(id_);
 }
 
 Finished Process::wait() {
-  int status = 0;
-  if (!reap(std::exchange(id_, 0), status)) {
-    fail(Errc::io, "cannot learn how a program ended: {}; do not ignore SIGCHLD", system_message());
-  }
-  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
-          .output = captured_text(output_),
-          .errors = captured_text(errors_)};
+  const int status = reap(std::exchange(id_, 0));
+  return {.status = status, .output = captured_text(output_), .errors = captured_text(errors_)};
+}
+
+Finished run(const Command& command) {
+  Finished finished = Process(command).wait();
+  if (finished.status == Finished::lost)
+    fail(Errc::io, "cannot learn how {} ended; do not ignore SIGCHLD", command.arguments[0]);
+  return finished;
 }
 
 }  // namespace oncejit::base

@@ -20,15 +20,19 @@ struct Command {
   bool inherit_environment = true;
   std::filesystem::path working_dir;  // empty: this process's
   std::string input;                  // all of its standard input
+  bool own_group = false;  // so that a terminal's Ctrl-C, which this process may survive, misses it
 };
 
 struct Finished {
+  /// The status where this process ignores SIGCHLD, or a handler of it has taken the real one.
+  static constexpr int lost = -1;
+
   int status = 0;  // the exit code, or 128 plus the signal that ended the program
   std::string output;
   std::string errors;
 };
 
-/// A running program. One that nobody waited for is killed.
+/// A running program, which holds none of this process's files. One that nobody waited for is killed.
 class Process {
  public:
   /// Throws `Errc::io` where the program cannot be started.
@@ -47,6 +51,7 @@ class Process {
   pid_t id_ = 0;
 };
 
-inline Finished run(const Command& command) { return Process(command).wait(); }
+/// Throws `Errc::io` where the status is lost.
+Finished run(const Command& command);
 
 }  // namespace oncejit::base

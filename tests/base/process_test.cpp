@@ -1,9 +1,14 @@
 #include "base/process.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/rerun.hpp"
 
 using Catch::Matchers::ContainsSubstring;
 namespace base = oncejit::base;
@@ -23,6 +28,30 @@ TEST_CASE("a program gets its arguments as text, and the folder and variables as
   CHECK(base::run({{"printenv", "PATH"}, {{"PATH", "changed"}}}).output == "changed\n");
   CHECK(base::run({{"printenv", "PATH"}, {{"PATH", std::nullopt}}}).status == 1);
   CHECK(base::run({{"printenv"}, {{"ONLY", "this"}}, false}).output == "ONLY=this\n");
+}
+
+#if __GLIBC_PREREQ(2, 34)
+TEST_CASE("a program does not keep this process's files open") {
+  const base::File inheritable(::open("/dev/null", O_RDONLY));
+  const std::string link = "/proc/self/fd/" + std::to_string(inheritable.descriptor());
+  CHECK(base::run({{"test", "-e", link}}).status == 1);
+}
+#endif
+
+TEST_CASE("a program shares this process's group unless it is to have its own") {
+  const base::Process shared({{"sleep", "100"}});
+  const base::Process apart({.arguments = {"sleep", "100"}, .own_group = true});
+  CHECK(::getpgid(shared.id()) == ::getpgrp());
+  CHECK(::getpgid(apart.id()) == apart.id());
+}
+
+TEST_CASE("where SIGCHLD is ignored a program's output is whole, and its lost status is no success") {
+  if (oncejit::test::rerun_in_new_process()) return;
+  (void)std::signal(SIGCHLD, SIG_IGN);
+  const auto finished = base::Process({{"sh", "-c", "sleep 0.05; echo last"}}).wait();
+  CHECK(finished.status == base::Finished::lost);
+  CHECK(finished.output == "last\n");
+  CHECK_THROWS_WITH(base::run({{"false"}}), ContainsSubstring("do not ignore SIGCHLD"));
 }
 
 TEST_CASE("a program that cannot start is an error that names it") {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <map>
@@ -142,7 +143,10 @@ TEST_CASE("a worker process gives what HIPRTC gives in this one: code, warnings 
   job.headers = {{"part.h", "#warning careful"}};
   job.options = {"-DVALUE=3"};
   const auto here = compiler->compile(job);
-  const auto there = in_worker(job);
+  const auto handler = std::signal(SIGCHLD, SIG_IGN);  // as many servers do
+  jit::Compiled there;
+  CHECK_NOTHROW(there = in_worker(job));
+  (void)std::signal(SIGCHLD, handler);
   CHECK((std::tie(there.code, there.listing, there.entry_points) ==
          std::tie(here.code, here.listing, here.entry_points)));
   CHECK_THAT(there.log, ContainsSubstring("part.h:1:2: warning: careful"));

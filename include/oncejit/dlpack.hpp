@@ -1,8 +1,8 @@
 // DLPack's tensors as the library's views, and back. This needs DLPack's header, 0.6 or later.
 #pragma once
 
-#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,7 +16,10 @@ namespace oncejit {
 
 /// As a number, since a newer DLPack has device types that this one's enumeration cannot hold.
 inline std::int32_t dlpack_device_type(const DLDevice& device) {
-  return std::bit_cast<std::int32_t>(device.device_type);
+  std::int32_t type = 0;
+  static_assert(sizeof type == sizeof device.device_type);
+  std::memcpy(&type, &device.device_type, sizeof type);  // GCC's `bit_cast` loads the enumeration first
+  return type;
 }
 
 /// None for a kind of device that oncejit does not run on.

@@ -10,7 +10,7 @@
 namespace oncejit::cli {
 namespace {
 
-constexpr std::int64_t longest_pattern = 262'139;  // a prime, so that no two nearby rows are alike
+constexpr std::int64_t longest_pattern = 16'381;  // a prime, so that no two nearby rows are alike
 
 }  // namespace
 

@@ -1,3 +1,4 @@
+import codecs
 import gzip
 import json
 import os
@@ -135,6 +136,25 @@ def test_an_older_config_gives_the_same_logits_and_its_end_token_stops(
     )
 
 
+def test_f32_weights_tied_under_the_heads_name_are_rounded_and_the_generation_config_stops(
+    server: Server, copy: Path, cache_dir: Path
+) -> None:
+    request = {"tokens": prompt(20), "max_tokens": 3, "logits": True}
+    wanted = server.generate(**request)
+    # Each is a little nearer to zero than the bf16 that it rounds to, so cutting off bits would miss.
+    weights = {
+        name.replace("model.embed_tokens", "lm_head"): each.float() * (1 - 2**-12)
+        for name, each in load_file(copy / "model.safetensors").items()
+    }
+    save_file(weights, copy / "model.safetensors")
+    (copy / "generation_config.json").write_text(
+        json.dumps({"eos_token_id": [VOCABULARY, wanted["tokens"][0]]})
+    )
+    with serving(copy, "cpu", cache_dir, dtype="bf16", **LIMITS) as rounded:
+        assert rounded.generate(**request, stop=[])["logits"] == wanted["logits"]
+        assert rounded.generate(**request)["tokens"] == wanted["tokens"][:1]
+
+
 def test_concurrent_clients_get_what_they_would_alone_and_nothing_compiles(server: Server) -> None:
     generator = random.Random(1)
     requests = [
@@ -215,6 +235,23 @@ def test_a_bad_request_gets_a_400_with_the_cause_and_harms_no_other(server: Serv
         response = connection.getresponse()
         assert (response.status, b"POST /generate" in response.read()) == (404, True)
         assert beside.result()["tokens"] == wanted
+
+
+def test_requests_work_as_common_clients_send_them(server: Server) -> None:
+    wanted = server.generate(tokens=[1], max_tokens=1)["tokens"]
+    body = b'{"tokens": [1], "max_tokens": 1, "stop": null, "logits": null}'
+    with server.connect() as connection:
+        for sent, headers in [
+            (body, {"Content_Type": "application/x-www-form-urlencoded"}),
+            (body, {"Accept_Encoding": "gzip, br"}),  # `post` cannot read a compressed answer
+            (codecs.BOM_UTF8 + body, {}),
+            ([body[:9], body[9:]], {}),
+        ]:
+            status, answer = post(connection, sent, **headers)
+            assert (status, answer.get("tokens")) == (200, wanted), answer
+        connection.putrequest("POST", "/generate")  # with no length, as by `curl -X POST`
+        connection.endheaders()
+        assert "not JSON" in json.load(connection.getresponse())["error"]
 
 
 def test_a_client_that_leaves_harms_no_other_and_its_pages_come_back(server: Server) -> None:
@@ -300,11 +337,14 @@ def test_wrong_files_and_options_are_refused(
     for size in (0, 100, len(whole) - 1):
         weights.write_bytes(whole[:size])
         assert "model.safetensors: it is cut short" in refusal(copy, cache_dir)
-    save_file({name: each.float() for name, each in load_file(llama / weights.name).items()}, weights)
-    assert "the weights are F32" in refusal(copy, cache_dir)
+    sound = load_file(llama / weights.name)
+    for dtype, cause in ((torch.float32, "give --dtype"), (torch.int8, "model.norm.weight is I8")):
+        save_file(sound | {"model.norm.weight": sound["model.norm.weight"].to(dtype)}, weights)
+        assert cause in refusal(copy, cache_dir)
     weights.unlink()
     assert "reads only safetensors" in refusal(copy, cache_dir)
     assert "config.json: No such file" in refusal(copy / "absent", cache_dir)
+    assert "--dtype is 'f32'" in refusal(llama, cache_dir, "--dtype=f32")
     assert "--max-batch is '0'" in refusal(llama, cache_dir, "--max-batch=0")
     assert f"cannot listen on 127.0.0.1 port {server.port}" in refusal(
         llama, cache_dir, f"--port={server.port}"

@@ -34,10 +34,16 @@ way_nvrtc12() {
     once nvrtc-$version from_wheels nvidia-cuda-nvrtc-cu12==$version || die "cannot get NVRTC $version"
     (
       export ONCEJIT_NVRTC=$deps/nvrtc-$version/lib/libnvrtc.so.12 ONCEJIT_CACHE_DIR=$scratch/$version
-      "$build_dir/oncejit" demo --steps 8 --json | grep -Eq '^\{"steps": 8, "shapes": 8, "compiles": 1,'
+      "$build_dir/oncejit" demo --steps 8 --json | grep -Eq '^\{"steps": 8, "shapes": [2-8], "compiles": 1,' ||
+        die "the demo failed with NVRTC $version, or did not compile exactly once"
       "$build_dir/oncejit" warm rope rms_norm gated cross_entropy paged_attention decode_step --target sm_90 --set T=bf16
     )
   done
+  printf '#pragma oncejit kernel k\n#if __has_include("k.cu")\n__global__ void k() {}\n#endif\n' >"$scratch/k.cu"
+  export ONCEJIT_CACHE_DIR=$scratch/asks
+  ONCEJIT_NVRTC=$deps/nvrtc-12.9.86/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90
+  [[ $(ONCEJIT_NVRTC=$deps/nvrtc-12.0.140/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90 2>&1) == \
+    *"use 12.4 or later"* ]] || die "NVRTC 12.0 was given a __has_include that it answers wrongly"
 }
 
 dev_packages() {

@@ -76,7 +76,8 @@ Build::Product Build::compile(const Record& record) const {
       .target = target,
       .main = std::move(files.front()),
       .headers = {std::make_move_iterator(files.begin() + 1), std::make_move_iterator(files.end())},
-      .options = options_for(target.platform(), record.request.options)};
+      .options = options_for(target.platform(), record.request.options),
+      .asks_for_a_header = sources_.asks_for_a_header()};
   if (recipe_.origin().kind == Origin::Kind::builtin && target.platform() == Platform::cuda) {
     std::erase(job.options, minimal_option);
     job.options.emplace_back(minimal_option);

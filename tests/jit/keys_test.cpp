@@ -134,6 +134,13 @@ TEST_CASE_METHOD(KeysFixture, "a patch release of the compiler compiles, and a m
   library.seekp(static_cast<std::streamoff>(note + 8)).put(static_cast<char>(~head[note + 8])).flush();
   REQUIRE(jit::build_id(*nvrtc) != jit::build_id(installed));
   CHECK(ask() == "compiler");
+
+  // NVRTC 12.0's wheel has a note segment that points at other bytes.
+  const auto patched = jit::build_id(*nvrtc);
+  const auto segment = head.find(std::string_view("\4\0\0\0\4\0\0\0", 8));  // PT_NOTE, readable
+  REQUIRE(segment < note);
+  library.seekp(static_cast<std::streamoff>(segment + 8)).write("\0\0\0\0", 4).flush();
+  CHECK(jit::build_id(*nvrtc) == patched);
 }
 
 TEST_CASE_METHOD(KeysFixture, "a new header that shadows the old one compiles", "[keys]") {

@@ -22,6 +22,7 @@ struct CompileJob {
   std::vector<MemoryFile> headers;
   std::vector<std::string> options;  // already in this compiler's spelling
   std::vector<std::string> kernels;  // the entry points as C++ expressions: `scale<oncejit::bf16, 128>`
+  bool asks_for_a_header = false;    // some `__has_include` names one of `headers`
 };
 
 struct Compiled {

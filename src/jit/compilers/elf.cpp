@@ -76,11 +76,13 @@ std::optional<std::string> build_id(const std::filesystem::path& file) {
   if (!opened) return std::nullopt;
   const auto header = struct_at<Elf64_Ehdr>(opened.read(0, sizeof(Elf64_Ehdr)), 0);
   if (!is_elf64(header)) return std::nullopt;
-  const std::string segments = opened.read(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
-  for (std::size_t i = 0; i < header.e_phnum; ++i) {
-    const auto segment = struct_at<Elf64_Phdr>(segments, 0, i);
-    if (segment.p_type != PT_NOTE || segment.p_filesz > most_note_bytes) continue;
-    auto id = build_id_among(opened.read(segment.p_offset, segment.p_filesz), segment.p_align == 8 ? 8 : 4);
+  // Not by segments: the tool that repairs wheels may move the note and leave its segment behind.
+  const std::string sections = opened.read(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  for (std::size_t i = 0; i < header.e_shnum; ++i) {
+    const auto section = struct_at<Elf64_Shdr>(sections, 0, i);
+    if (section.sh_type != SHT_NOTE || section.sh_size > most_note_bytes) continue;
+    auto id =
+        build_id_among(opened.read(section.sh_offset, section.sh_size), section.sh_addralign == 8 ? 8 : 4);
     if (id) return id;
   }
   return std::nullopt;

@@ -128,6 +128,12 @@ class Nvrtc final : public Compiler {
   Compiled compile(const CompileJob& job) override {
     const ExitGatePass pass;
     const NvrtcApi& api = loaded();
+    if (job.asks_for_a_header && version_ < std::pair(12, 4)) {
+      base::fail(
+          Errc::compile_failed,
+          "NVRTC {}.{} would answer __has_include with false for a header that exists; use 12.4 or later",
+          version_.first, version_.second);
+    }
     const auto flags = flags_for(job);
     std::vector<const char*> arguments(flags.size());
     std::ranges::transform(flags, arguments.begin(), [](const std::string& flag) { return flag.c_str(); });

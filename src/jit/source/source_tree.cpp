@@ -278,6 +278,14 @@ std::vector<MemoryFile> SourceTree::flattened() const {
   return files;
 }
 
+bool SourceTree::asks_for_a_header() const {
+  const auto asks = [](const IncludeSite& site) {
+    return site.directive.name != "include" &&
+           std::ranges::any_of(site.references, [](const Reference& each) { return each.unit.has_value(); });
+  };
+  return std::ranges::any_of(units_, [&](const auto& unit) { return std::ranges::any_of(unit.sites, asks); });
+}
+
 std::string SourceTree::with_real_paths(std::string_view log) const {
   std::map<std::string, std::string, std::less<>> paths;
   for (std::size_t unit = 0; unit < units_.size(); ++unit)

@@ -58,6 +58,8 @@ class SourceTree {
 
   /// The files for the compiler, the root first, with each include naming one of them.
   [[nodiscard]] std::vector<MemoryFile> flattened() const;
+  /// Whether a `__has_include` names a header that was found.
+  [[nodiscard]] bool asks_for_a_header() const;
 
   /// A compiler's log with the flattened names turned back into the user's paths.
   [[nodiscard]] std::string with_real_paths(std::string_view log) const;

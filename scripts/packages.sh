@@ -39,7 +39,8 @@ way_nvrtc12() {
       "$build_dir/oncejit" warm rope rms_norm gated cross_entropy paged_attention decode_step --target sm_90 --set T=bf16
     )
   done
-  printf '#pragma oncejit kernel k\n#if __has_include("k.cu")\n__global__ void k() {}\n#endif\n' >"$scratch/k.cu"
+  printf '#pragma oncejit kernel k\n#if __has_include("k.h")\n__global__ void k() {}\n#endif\n' >"$scratch/k.cu"
+  touch "$scratch/k.h"
   export ONCEJIT_CACHE_DIR=$scratch/asks
   ONCEJIT_NVRTC=$deps/nvrtc-12.9.86/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90
   [[ $(ONCEJIT_NVRTC=$deps/nvrtc-12.0.140/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90 2>&1) == \

@@ -27,24 +27,25 @@ way_clang() {
   CC=$llvm_bin/clang CXX=$llvm_bin/clang++ ONCEJIT_PRESET=clang ./dev test --output-on-failure
 }
 
+# with_nvrtc VERSION ARGUMENT...: runs the command with that release.
+with_nvrtc() {
+  once "nvrtc-$1" from_wheels "nvidia-cuda-nvrtc-cu12==$1" || die "cannot get NVRTC $1"
+  ONCEJIT_NVRTC=$deps/nvrtc-$1/lib/libnvrtc.so.12 ONCEJIT_CACHE_DIR=$scratch/$1 "$build_dir/oncejit" "${@:2}"
+}
+
 way_nvrtc12() {
-  local version
+  local version oldest=12.0.140 newest=12.9.86
   build oncejit_cli
-  for version in 12.0.140 12.9.86; do
-    once nvrtc-$version from_wheels nvidia-cuda-nvrtc-cu12==$version || die "cannot get NVRTC $version"
-    (
-      export ONCEJIT_NVRTC=$deps/nvrtc-$version/lib/libnvrtc.so.12 ONCEJIT_CACHE_DIR=$scratch/$version
-      "$build_dir/oncejit" demo --steps 8 --json | grep -Eq '^\{"steps": 8, "shapes": [2-8], "compiles": 1,' ||
-        die "the demo failed with NVRTC $version, or did not compile exactly once"
-      "$build_dir/oncejit" warm rope rms_norm gated cross_entropy paged_attention decode_step --target sm_90 --set T=bf16
-    )
+  for version in $oldest $newest; do
+    with_nvrtc "$version" demo --steps 8 --json | grep -Eq '^\{"steps": 8, "shapes": [2-8], "compiles": 1,' ||
+      die "the demo failed with NVRTC $version, or did not compile exactly once"
+    with_nvrtc "$version" warm rope rms_norm gated cross_entropy paged_attention decode_step --target sm_90 --set T=bf16
   done
-  printf '#pragma oncejit kernel k\n#if __has_include("k.h")\n__global__ void k() {}\n#endif\n' >"$scratch/k.cu"
   touch "$scratch/k.h"
-  export ONCEJIT_CACHE_DIR=$scratch/asks
-  ONCEJIT_NVRTC=$deps/nvrtc-12.9.86/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90
-  [[ $(ONCEJIT_NVRTC=$deps/nvrtc-12.0.140/lib/libnvrtc.so.12 "$build_dir/oncejit" compile "$scratch/k.cu" --target sm_90 2>&1) == \
-    *"use 12.4 or later"* ]] || die "NVRTC 12.0 was given a __has_include that it answers wrongly"
+  printf '#pragma oncejit kernel k\n#if __has_include("k.h")\n__global__ void k() {}\n#endif\n' >"$scratch/k.cu"
+  with_nvrtc $newest compile "$scratch/k.cu" --target sm_90
+  [[ $(with_nvrtc $oldest compile "$scratch/k.cu" --target sm_90 2>&1) == *"use 12.4 or later"* ]] ||
+    die "NVRTC $oldest was given a __has_include that it answers wrongly"
 }
 
 dev_packages() {

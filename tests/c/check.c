@@ -14,21 +14,22 @@ const DLDataType i32 = {kDLInt, 32, 1};
 
 void check(int holds, const char* condition, const char* file, int line) {
   if (holds) return;
-  fprintf(stderr, "%s:%d: failed: %s\n", file, line, condition);
+  (void)fprintf(stderr, "%s:%d: failed: %s\n", file, line, condition);
   exit(1);
 }
 
 void check_status(oncejit_status status, oncejit_status wanted, const char* words, const char* file,
                   int line) {
   const int holds = status == wanted && (words ? message && strstr(message, words) : !message);
-  if (!holds) fprintf(stderr, "%s: %s\n", oncejit_status_name(status), message ? message : "no message");
+  if (!holds)
+    (void)fprintf(stderr, "%s: %s\n", oncejit_status_name(status), message ? message : "no message");
   check(holds, words ? words : "the call succeeds", file, line);
   oncejit_text_free(message);  // it is left dangling, so that the next call must set it
 }
 
 void check_near(double value, double wanted, double tolerance, const char* file, int line) {
   const int holds = fabs(value - wanted) <= tolerance;
-  if (!holds) fprintf(stderr, "%.9g is not %.9g\n", value, wanted);
+  if (!holds) (void)fprintf(stderr, "%.9g is not %.9g\n", value, wanted);
   check(holds, "the result is the reference's", file, line);
 }
 

@@ -19,7 +19,8 @@ static void remove_folder(void) { nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_
 int main(int count, char** words) {
   const char* const group = count == 2 ? words[1] : "";
   const char* const temporary = getenv("TMPDIR");
-  snprintf(folder, sizeof folder, "%s/oncejit-c-XXXXXX", temporary && *temporary == '/' ? temporary : "/tmp");
+  (void)snprintf(folder, sizeof folder, "%s/oncejit-c-XXXXXX",
+                 temporary && *temporary == '/' ? temporary : "/tmp");
   CHECK(mkdtemp(folder) && atexit(remove_folder) == 0 && chdir(folder) == 0);
 
   if (strcmp(group, "engine") == 0) {
@@ -33,7 +34,7 @@ int main(int count, char** words) {
     test_hits(engine);
     oncejit_engine_destroy(engine);
   } else {
-    fputs("Usage: oncejit_c_tests engine|refusals|operations\n", stderr);
+    (void)fputs("Usage: oncejit_c_tests engine|refusals|operations\n", stderr);
     return 1;
   }
   return 0;

@@ -10,7 +10,7 @@ way_fetchcontent() {
 }
 
 install_with_pip() {
-  ONCEJIT_WHEEL=$1 dev_pytest -q tests/python/test_package.py -k installed
+  CMAKE_BUILD_PARALLEL_LEVEL=$jobs ONCEJIT_WHEEL=$1 dev_pytest -q tests/python/test_package.py -k installed
 }
 
 way_git() { install_with_pip "git+file://$PWD@$(git rev-parse HEAD)"; }
@@ -48,9 +48,25 @@ way_nvrtc12() {
     die "NVRTC $oldest was given a __has_include that it answers wrongly"
 }
 
+# The two ends of the range that pyproject.toml gives, beside the rest of the tests' requirements.
+way_pytorch() {
+  local version wheel
+  wheel=$(dev_wheel)
+  need_python
+  for version in 2.8.0 2.16.0; do
+    "$venv/bin/uv" venv --quiet --python "$venv/bin/python" "$scratch/venv"
+    grep -v '^torch==' scripts/python-requirements.txt |
+      "$venv/bin/uv" pip install --quiet --python "$scratch/venv" --requirements - "torch==$version" "${wheel}[torch]"
+    say "testing with PyTorch $version"
+    PYTHONPATH=tests/packaging "$scratch/venv/bin/python" -m pytest -p older_pytorch -q -n "$jobs" -m 'not real_weights' \
+      tests/python/test_{arrays,torch_*,hf_*}.py
+    rm -rf "$scratch/venv"
+  done
+}
+
 dev_packages() {
   local way scratch
-  (($#)) || set -- fetchcontent git sdist clang nvrtc12
+  (($#)) || set -- fetchcontent git sdist clang nvrtc12 pytorch
   for way; do
     declare -F "way_$way" >/dev/null || die "unknown way '$way'; docs/development.md lists them"
     scratch=$PWD/build-packages/$way

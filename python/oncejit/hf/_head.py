@@ -56,7 +56,7 @@ def _targets(hidden: Tensor, labels: Tensor, kwargs: dict[str, Any]) -> tuple[Te
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _must_be_one_graph() -> bool:
     tracer = InstructionTranslator.current_tx()
-    return bool(tracer.one_graph or tracer.error_on_graph_break)
+    return bool(tracer.one_graph or getattr(tracer, "error_on_graph_break", False))  # new in PyTorch 2.9
 
 
 def head(original: Any, fused: bool) -> Forward:

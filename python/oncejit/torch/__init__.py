@@ -1,5 +1,13 @@
 """The built-in operations on PyTorch tensors, with autograd and torch.compile."""
 
+import torch
+
+if torch.__version__ < "2.8.0.dev0":  # it compares as a version, not as text
+    raise ImportError(
+        f"oncejit's operations need PyTorch 2.8 or later, and this is {torch.__version__}; upgrade it. "
+        "Your own kernels, from oncejit.load, do not need that."
+    )
+
 from oncejit.torch._cross_entropy import cross_entropy
 from oncejit.torch._decode_step import decode_step
 from oncejit.torch._gated import geglu, swiglu

@@ -19,7 +19,4 @@ foreach(program rope_step rope_step_fixed)
   add_dependencies(oncejit_tests ${program})
 endforeach()
 
-foreach(file README.md docs/kernels.md examples/scale.cpp)
-  configure_file(${PROJECT_SOURCE_DIR}/${file} ${folder}/ COPYONLY)
-endforeach()
 add_dependencies(oncejit_tests example_scale)

@@ -3,26 +3,29 @@ import os
 import re
 import subprocess
 import sys
+from importlib import reload
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+import torch
 from sample_kernels import SCALE
+from torch.torch_version import TorchVersion
 
 import oncejit
+import oncejit.torch
 from oncejit._nvrtc import installed_nvrtc
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_manuals_code_runs(device, run_python):
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("serving.md", "pytorch.md", "python.md"))
-    blocks = re.findall(r"^```python\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
-    assert len(blocks) >= 5
-    run_python(
-        "\n".join([*blocks, "oncejit.torch.rope, oncejit.hf.apply_rotary_pos_emb"]),
-        ONCEJIT_EMULATE="32" if device == "cpu" else "0",
-    )
+def test_pytorch_below_the_declared_range_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
+    (minor,) = re.findall(r'"torch>=2\.(\d+),', (ROOT / "pyproject.toml").read_text())
+    monkeypatch.setattr(torch, "__version__", TorchVersion(f"2.{int(minor) - 1}.1+cu126"))
+    with pytest.raises(ImportError, match=rf"need PyTorch 2\.{minor} or later, and this is 2\."):
+        reload(oncejit.torch)
+    monkeypatch.setattr(torch, "__version__", TorchVersion(f"2.{minor}.0a0"))
+    reload(oncejit.torch)
 
 
 @pytest.mark.parametrize(

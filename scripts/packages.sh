@@ -58,8 +58,8 @@ way_pytorch() {
     grep -v '^torch==' scripts/python-requirements.txt |
       "$venv/bin/uv" pip install --quiet --python "$scratch/venv" --requirements - "torch==$version" "${wheel}[torch]"
     say "testing with PyTorch $version"
-    PYTHONPATH=tests/packaging "$scratch/venv/bin/python" -m pytest -p older_pytorch -q -n "$jobs" -m 'not real_weights' \
-      tests/python/test_{arrays,torch_*,hf_*}.py
+    OMP_NUM_THREADS=1 PYTHONPATH=tests/packaging "$scratch/venv/bin/python" -m pytest -p older_pytorch -q -n "$jobs" \
+      -m 'not real_weights' tests/python/test_{arrays,torch_*,hf_*}.py
     rm -rf "$scratch/venv"
   done
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from liger_kernel.transformers.rope import liger_rotary_pos_emb
+from cases import liger, rope_tables
 from timing import (
     copy_bandwidth,
     extra_memory,
@@ -50,7 +50,7 @@ def rope_of(name: str) -> Rope:
     if name == "oncejit in place":
         return partial(oncejit.torch.rope, inplace=True)
     if name == "Liger":
-        return liger_rotary_pos_emb
+        return liger("transformers.rope").liger_rotary_pos_emb
     from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
     return apply_rotary_pos_emb if name == "transformers" else torch.compile(apply_rotary_pos_emb)
@@ -58,9 +58,7 @@ def rope_of(name: str) -> Rope:
 
 def inputs(batch: int, seq: int, head_dim: int) -> list[torch.Tensor]:
     q, k = (random(batch, seq, heads, head_dim).transpose(1, 2).requires_grad_() for heads in (32, 8))
-    speeds = 1e4 ** -(torch.arange(0, head_dim, 2, device="cuda") / head_dim)
-    angles = torch.outer(torch.arange(seq, device="cuda"), speeds).repeat(1, 2)[None]
-    return [q, k, angles.cos().bfloat16(), angles.sin().bfloat16()]
+    return [q, k, *rope_tables(seq, head_dim)]
 
 
 def both_ways(rope: Rope, given: list[torch.Tensor], gradients: list[torch.Tensor]) -> Any:

@@ -36,20 +36,34 @@ def kernel_time(calls: Sequence[Work]) -> float:
     with torch.cuda.graph(graph, stream=side):
         kept = [call() for call in calls]  # or every call would write to the same memory
     # A capture begins by freeing memory, and the driver then spends bandwidth on clearing it.
-    settled = time.perf_counter() + 0.2
+    return replay_time(graph, settle_seconds=0.2, repeats=11) / len(kept)
+
+
+def between_events(work: Work) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return 1e3 * start.elapsed_time(end)
+
+
+def replay_time(graph: torch.cuda.CUDAGraph, settle_seconds: float, repeats: int) -> float:
+    settled = time.perf_counter() + settle_seconds
     while time.perf_counter() < settled:
         graph.replay()
         torch.cuda.synchronize()
     times = []
-    for _ in range(11):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(1e3 * start.elapsed_time(end) / len(kept))
+    for _ in range(repeats):
+        graph.replay()  # keeps the GPU busy while the timed one is queued
+        times.append(between_events(graph.replay))
     return statistics.median(times)
+
+
+def event_time(calls: Sequence[Work]) -> float:
+    """For one of the calls, where a graph cannot hold them. A slow host shows in it."""
+    calls[0]()
+    return statistics.median(between_events(calls[turn % len(calls)]) for turn in range(1, 4))
 
 
 def set_count(bytes_moved: float) -> int:

@@ -7,12 +7,13 @@ import time
 
 import torch
 from timing import from_cold, show
-from transformers import AutoModelForCausalLM, LlamaConfig
 
 WAYS = ["transformers", "Liger", "Liger, fused loss", "oncejit"]
 
 
 def make_model() -> torch.nn.Module:
+    from transformers import AutoModelForCausalLM, LlamaConfig  # slow, and the first process needs none
+
     config = LlamaConfig(
         num_hidden_layers=16,
         hidden_size=2048,

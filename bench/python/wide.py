@@ -167,7 +167,8 @@ def run(points: list[Point], operations: list[str], peers: Sequence[str]) -> Ite
     owners = {operation: processes(1) for operation in operations}
     compiling = [owner.submit(compare_compiled, each, bool(peers), False) for each, owner in owners.items()]
     with processes(min(len(os.sched_getaffinity(0)), len(points) // 3 + 1, 12)) as workers:
-        for point in points if peers else ():
+        # Operations take turns, or the losses' large tensors would all be held at once.
+        for point in sorted(points, key=lambda point: point.model) if peers else ():
             workers.submit(compile_liger, point)  # what fails here is reported when it is measured
         templates = map(oncejit.default_engine().builtin, TRAINING_TEMPLATES)
         oncejit.warm([kernel for template in templates for kernel in template.specializations()])

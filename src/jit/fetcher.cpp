@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "cache/explain.hpp"
 #include "jit/census.hpp"
 #include "jit/engine_state.hpp"
 #include "jit/loaded_template.hpp"
 
 namespace oncejit::jit {
 namespace {
-
-constexpr std::size_t recent_binaries_kept = 64;
 
 double milliseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double, std::milli>(time).count();
@@ -260,21 +257,7 @@ void Fetcher::refuse_if_frozen(const Miss& miss) {
 Explanation Fetcher::explain(const Miss& miss) {
   if (miss.damaged || miss.damaged_on_remote)
     return {Reason::damaged, "its cache entry was damaged", miss.record.request.key()};
-  std::deque<std::shared_ptr<const Binary>> in_memory;
-  {
-    const std::scoped_lock lock(mutex_);
-    in_memory = recent_[miss.record.name];
-  }
-  std::vector<Record> known = disk_.recent(miss.record.name);
-  for (const auto& binary : in_memory) known.push_back(binary->record);
-  return cache::explain(miss.record, miss.owner.recipe().sources().files(), known, [&](const Key& key) {
-    const auto held =
-        std::ranges::find(in_memory, key, [](const auto& binary) { return binary->record.request.key(); });
-    if (held != in_memory.end()) return std::optional(**held);
-    if (auto compiled = disk_.peek(key)) return compiled;
-    const auto bundled = std::ranges::find(known, key, [](const Record& each) { return each.request.key(); });
-    return disk_.find_bundled(bundled->request.digest()).binary;
-  });
+  return recent_.explain(miss.record, miss.owner.recipe());
 }
 
 Binary Fetcher::compile(Miss& miss, const Build& build) {
@@ -313,17 +296,13 @@ Binary Fetcher::compile(Miss& miss, const Build& build) {
 
 Fetched Fetcher::keep(const std::string& name, Binary binary, Outcome outcome) {
   auto kept = std::make_shared<const Binary>(std::move(binary));
-  const std::scoped_lock lock(mutex_);
-  auto& recent = recent_[name];
-  recent.push_back(kept);
-  if (recent.size() > recent_binaries_kept) recent.pop_front();
+  recent_.add(name, kept);
   return {kept, outcome};
 }
 
 void Fetcher::clear() {
   memory_.clear(/*keep_binaries=*/frozen_);  // a frozen engine could not get them back
   if (remote_) remote_->disconnect();
-  const std::scoped_lock lock(mutex_);
   recent_.clear();
 }
 

@@ -3,8 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
-#include <map>
 #include <memory>
 
 #include "base/background.hpp"
@@ -12,6 +10,7 @@
 #include "cache/remote_store.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/deploy/held_bundles.hpp"
+#include "jit/recent_binaries.hpp"
 #include "jit/recipe.hpp"
 #include "jit/single_flight.hpp"
 #include "jit/specialization.hpp"
@@ -81,11 +80,10 @@ class Fetcher {
   SingleFlight memory_;
   std::atomic<bool> frozen_{false};
   HeldBundles held_;
+  RecentBinaries recent_{disk_};
 
-  base::Mutex mutex_;  // guards the two below
+  base::Mutex mutex_;  // guards `compilers_`
   std::array<std::unique_ptr<Compiler>, 3> compilers_;
-  /// By template name, newest last. With these a compile has a reason even where the disk cache is unusable.
-  std::map<std::string, std::deque<std::shared_ptr<const Binary>>> recent_;
 };
 
 }  // namespace oncejit::jit

@@ -8,7 +8,7 @@
 
 namespace oncejit::base {
 namespace {
-thread_local const Background* own_background = nullptr;
+thread_local Background* own_background = nullptr;
 }
 
 void Background::forget_the_parents_work() {
@@ -62,6 +62,18 @@ void Background::stop() {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+}
+
+bool Background::job_is_cancelled() {
+  if (own_background == nullptr) return false;
+  const std::scoped_lock lock(own_background->mutex_);
+  return own_background->stopped_;
+}
+
+void Background::leave_if_cancelled() {
+  if (job_is_cancelled())
+    throw Cancelled(Errc::unavailable,
+                    "background work was cancelled, since its engine or the process is ending");
 }
 
 unsigned usable_cores() {

@@ -5,9 +5,16 @@
 #include <deque>
 #include <functional>
 
+#include <oncejit/error.hpp>
+
 #include "base/fork.hpp"
 
 namespace oncejit::base {
+
+/// Work was given up because an engine or the process is ending. It says nothing about what was asked.
+struct Cancelled : Error {
+  using Error::Error;
+};
 
 /// Runs jobs on threads that exist only while there is work, at most one for each core. The threads use this
 /// object to their last instruction, so it is never destroyed.
@@ -19,6 +26,11 @@ class Background {
 
   /// Drops the jobs that have not started, and waits for the others.
   void stop();
+
+  /// Whether this thread runs a job that `stop` is waiting for. Such a job must not wait for others in turn.
+  static bool job_is_cancelled();
+  /// Throws `Cancelled` if so.
+  static void leave_if_cancelled();
 
  private:
   void work();

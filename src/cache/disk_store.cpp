@@ -5,6 +5,7 @@
 #include <limits>
 #include <thread>
 
+#include "base/background.hpp"
 #include "base/text.hpp"
 #include "cache/encoding.hpp"
 #include "cache/entry_format.hpp"
@@ -48,7 +49,8 @@ KeyLock DiskStore::lock(const Key& key) {
   KeyLock held;
   // What keeps a lock from being made keeps the entry from being stored, and `put` warns of that.
   write([&](const Folder& root) {
-    held = HeldFile::lock(work_folder(root), key.hex(), options_.lock_timeout, asked);
+    held = HeldFile::lock(work_folder(root), key.hex(), options_.lock_timeout, asked,
+                          base::Background::job_is_cancelled);
   });
   return held;
 }

@@ -52,7 +52,8 @@ class DiskStore {
   Found find_bundled(const Digest& digest);
 
   /// Waits until no other process is compiling the key. After `lock_timeout` one waiter takes over, and none
-  /// waits more than three times that. Look again afterwards: the other process has usually stored the entry.
+  /// waits more than three times that, nor a cancelled background job at all. Look again afterwards: the
+  /// other process has usually stored the entry.
   KeyLock lock(const Key& key);
 
   /// Stores an entry, in place of a damaged one, and keeps the folder within its size limit.

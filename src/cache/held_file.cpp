@@ -103,7 +103,7 @@ HeldFile HeldFile::try_lock(const Folder& folder, const std::string& name) {
 }
 
 HeldFile HeldFile::lock(const Folder& folder, const std::string& name, std::chrono::milliseconds patience,
-                        Clock::time_point asked) {
+                        Clock::time_point asked, bool (*give_up)()) {
   std::unique_ptr<State> wanted;
   Clock::time_point holder_seen;
   std::chrono::microseconds pause(50);
@@ -122,7 +122,7 @@ HeldFile HeldFile::lock(const Folder& folder, const std::string& name, std::chro
         return heir;
       }
     }
-    if (waited_since(asked) / 3 > patience) return {};
+    if (waited_since(asked) / 3 > patience || (give_up != nullptr && give_up())) return {};
     std::this_thread::sleep_for(pause);
     pause = std::min(pause * 2, std::chrono::microseconds(5000));
   }

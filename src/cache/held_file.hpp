@@ -27,9 +27,10 @@ class HeldFile {
   static HeldFile try_lock(const Folder& folder, const std::string& name);
 
   /// Waits for the lock. When one holder has kept it for `patience`, one waiter takes it over and the rest
-  /// wait for that one. False once three times `patience` have passed since `asked`.
+  /// wait for that one. False once three times `patience` have passed since `asked`, or when `give_up` says
+  /// so.
   static HeldFile lock(const Folder& folder, const std::string& name, std::chrono::milliseconds patience,
-                       Clock::time_point asked = Clock::now());
+                       Clock::time_point asked = Clock::now(), bool (*give_up)() = nullptr);
 
   /// A new, empty file, to `write` and then `publish`.
   static HeldFile draft(const Folder& folder);

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/background.hpp"
 #include "base/text.hpp"
 #include "cache/encoding.hpp"
 #include "cache/entry_format.hpp"
@@ -140,7 +141,7 @@ std::shared_ptr<Lease> RemoteStore::lease(const Key& key, const std::function<bo
     if (!reply) return nullptr;
     if (reply->kind == Reply::Kind::value)
       return std::make_shared<Lease>(*client_, name, holder, Lease::Terms{lease_length_, patience_});
-    if (Deadline::clock::now() >= end) return nullptr;
+    if (Deadline::clock::now() >= end || base::Background::job_is_cancelled()) return nullptr;
     std::this_thread::sleep_for(interval);
     if (arrived()) return nullptr;
   }

@@ -36,7 +36,8 @@ class RemoteStore {
   void offer(const Binary& binary);
 
   /// Waits until no other machine is compiling the key or `arrived` returns true, and at most three times
-  /// `lock_timeout`. Null where it got no lease; the caller compiles all the same.
+  /// `lock_timeout`. A cancelled background job does not wait. Null where it got no lease; the caller
+  /// compiles all the same.
   std::shared_ptr<Lease> lease(const Key& key, const std::function<bool()>& arrived);
 
   /// Those of one template. `known` are added to the server's, where they are newer.

@@ -164,7 +164,9 @@ Fetched Fetcher::download_or_compile(Miss& miss, const Build& build) {
   }
   if (shared) return keep(miss.record.name, std::move(*shared), Outcome::remote);
 
-  refuse_if_frozen(miss);  // the waits can be long
+  // The waits can be long.
+  refuse_if_frozen(miss);
+  base::Background::leave_if_cancelled();
   Binary binary = compile(miss, build);
   with_remote(owner, [&](cache::RemoteStore& remote) {
     remote.put(binary);

@@ -1,6 +1,6 @@
 #include "jit/single_flight.hpp"
 
-#include "jit/devices/runtime.hpp"
+#include "base/background.hpp"
 
 namespace oncejit::jit {
 namespace {
@@ -35,7 +35,8 @@ Fetched SingleFlight::get(const Digest& digest, const std::function<Fetched()>& 
     const auto flight = slot.flight;
     lock.unlock();
     const auto start = std::chrono::steady_clock::now();
-    flight.wait();
+    while (flight.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready)
+      base::Background::leave_if_cancelled();
     waited_ns += static_cast<std::uint64_t>(
         std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
   }
@@ -44,7 +45,7 @@ Fetched SingleFlight::get(const Digest& digest, const std::function<Fetched()>& 
     Fetched fetched = obtain();
     land(digest, fetched.binary, std::nullopt);
     return fetched;
-  } catch (const DriverShutDown&) {  // kept, it would come back as a plain `Error`
+  } catch (const base::Cancelled&) {  // kept, it would come back as a plain `Error`
     land(digest, nullptr, std::nullopt);
     throw;
   } catch (const Error& error) {

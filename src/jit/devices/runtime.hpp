@@ -9,11 +9,13 @@
 #include <oncejit/binary.hpp>
 #include <oncejit/device.hpp>
 
+#include "base/background.hpp"
+
 namespace oncejit::jit {
 
 /// The driver or the compiler has been shut down, because another thread is ending the process.
-struct DriverShutDown : Error {
-  using Error::Error;
+struct DriverShutDown : base::Cancelled {
+  using Cancelled::Cancelled;
 };
 
 /// An entry point that is loaded in one context. It stays loaded until the process ends.

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "cache/remote_store.hpp"
 #include "jit/deploy/deploy_fixture.hpp"
 #include "support/remote_fixture.hpp"
 
@@ -113,6 +114,49 @@ TEST_CASE_METHOD(FleetFixture, "killing the server fails neither the holder nor 
   CHECK(waiter.result() == "compiled, 1 error");
   gate.release.pass();
   CHECK(holder.result() == "compiled, 1 error");
+}
+
+// The process's exit ends background work in the same way.
+TEST_CASE_METHOD(FleetFixture, "an engine's end does not wait for another's compile", "[remote]") {
+  Options options = machine(1);
+  options.lock_timeout = 1min;
+  const Key key = [&] {
+    Engine earlier(Sandbox::options(gpu));
+    return key_of(*fetch(earlier).binary);
+  }();
+  CompileGate gate;
+  std::optional<Engine> engine(std::in_place, gate.applied_to(options));
+  const Kernel wanted = marked(*engine, 1);
+  const Kernel first = marked(*engine, 2);
+  gate.release.pass();
+  first.compile(hopper);
+  gate.reached.await();
+
+  cache::RemoteStore other_machine(machine(2));
+  std::shared_ptr<cache::Lease> lease;
+  cache::KeyLock lock;
+  std::jthread other_thread;
+  SECTION("on another machine") {
+    lease = other_machine.lease(key, [] { return false; });
+  }
+  SECTION("in another process") { lock = cache::DiskStore({.dir = *options.cache_dir}).lock(key); }
+  SECTION("on another thread") {
+    gate.used = false;
+    other_thread = std::jthread([&] { wanted.compile(hopper); });
+    gate.reached.await();
+  }
+
+  // A job that has not started is dropped, so the request is made from within one that has.
+  const Baton asking;
+  const auto ask = [&](const WarmItem&, std::size_t, std::size_t) {
+    asking.pass();
+    wanted.compile(hopper);
+  };
+  const Warming warming = engine->warm_in_background(std::array{first}, {{hopper}, 1, ask});
+  asking.await();
+  engine.reset();
+  gate.release.pass();
+  CHECK_THROWS_WITH(warming.wait(), ContainsSubstring("background work was cancelled"));
 }
 
 TEST_CASE_METHOD(FleetFixture, "warming feeds frozen replicas that have no compiler", "[remote]") {

@@ -110,6 +110,7 @@ class ONCEJIT_API Template {
 
   /// Picks a specialization; nothing is compiled yet. Every parameter that is not `tunable` needs a value.
   /// Where all the tunable ones are left out, they take the values that won when this GPU model was tuned.
+  /// Only such a winner's binary is got at once, since the default must take its place if it cannot be had.
   [[nodiscard]] Kernel specialize(std::initializer_list<Setting> settings = {}) const {
     return specialize(std::span(settings.begin(), settings.size()));
   }

@@ -52,36 +52,32 @@ Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) 
     return fetched;
   };
   Fetched fetched = get_and_share(specialization);
-  for (Specialization* winner : winners_.on_target(specialization, target)) {
-    // The engine does without a winner that it cannot get, unless it has given that one out already.
-    if (specialization.choice() == winner || can_get(*winner, target))
-      fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
-  }
+  for (Specialization* winner : winners_.to_warm(specialization, target))
+    fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
   return fetched;
 }
 
-bool Fetcher::can_get(Specialization& specialization, const Target& target) try {
-  return can_compile(specialization.owner(), target.platform()) ||
-         get(specialization, target).binary != nullptr;
-} catch (const Error& error) {
-  if (error.code() != Errc::frozen && error.code() != Errc::unavailable) throw;
-  return false;
-}
-
-bool Fetcher::can_compile(LoadedTemplate& owner, Platform platform) try {
-  if (!frozen_) owner.build_for(compiler(platform));
-  return !frozen_;
-} catch (const Error& error) {
-  return error.code() != Errc::unavailable;  // any other cause is for the request to report
+void Fetcher::get_ahead(Specialization& specialization, const Target& target) {
+  const Fetched fetched = find(specialization, target);
+  const std::scoped_lock lock(mutex_);
+  if (fetched.outcome != Outcome::memory) got_ahead_[fetched.binary] = fetched.outcome;
 }
 
 Fetched Fetcher::get(Specialization& specialization, const Target& target) {
+  Fetched fetched = find(specialization, target);
+  if (fetched.outcome != Outcome::memory) return fetched;
+  const std::scoped_lock lock(mutex_);
+  if (const auto ahead = got_ahead_.extract(fetched.binary)) return {fetched.binary, ahead.mapped()};
+  specialization.owner().counters().add({.memory_hits = 1});
+  return fetched;
+}
+
+Fetched Fetcher::find(Specialization& specialization, const Target& target) {
   LoadedTemplate& owner = specialization.owner();
   const Request request = owner.recipe().request(specialization.settings(), target);
   Counters increase;
   Fetched fetched = memory_.get(
       request.digest(), [&] { return obtain(owner, request, target.platform()); }, increase.wait_ns);
-  increase.memory_hits = fetched.outcome == Outcome::memory ? 1 : 0;
   owner.counters().add(increase);
   tell_census(specialization, fetched.outcome == Outcome::compiled ? &fetched.binary->record : nullptr);
   return fetched;
@@ -306,6 +302,8 @@ void Fetcher::clear() {
   memory_.clear(/*keep_binaries=*/frozen_);  // a frozen engine could not get them back
   if (remote_) remote_->disconnect();
   recent_.clear();
+  const std::scoped_lock lock(mutex_);
+  got_ahead_.clear();
 }
 
 }  // namespace oncejit::jit

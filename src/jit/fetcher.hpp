@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 #include <memory>
 
 #include "base/background.hpp"
@@ -29,6 +30,9 @@ class Fetcher {
   /// For warming, which is no use. It also gets the winners of tuning that a use may be given instead, and
   /// sees that the remote has them all. The outcome is the farthest of theirs.
   Fetched prefetch(Specialization& specialization, const Target& target);
+  /// To learn whether the binary can be had. The next request for it is given the outcome, as if it had done
+  /// the work.
+  void get_ahead(Specialization& specialization, const Target& target);
   /// Null while a background thread is at it.
   std::shared_ptr<const Binary> fetch_without_waiting(Specialization& specialization, const Target& target);
 
@@ -37,8 +41,6 @@ class Fetcher {
 
   void freeze();
   [[nodiscard]] bool frozen() const { return frozen_; }
-  /// False where the engine is frozen or has no compiler, and no cache has the binary. It compiles nothing.
-  bool can_get(Specialization& specialization, const Target& target);
 
   /// Runs `work` if there is a remote, and counts its time and its failures for `owner`.
   void with_remote(LoadedTemplate& owner, const std::function<void(cache::RemoteStore&)>& work);
@@ -56,8 +58,8 @@ class Fetcher {
     bool damaged_on_remote = false;
   };
 
-  bool can_compile(LoadedTemplate& owner, Platform platform);
   Fetched get(Specialization& specialization, const Target& target);
+  Fetched find(Specialization& specialization, const Target& target);
   Fetched obtain(LoadedTemplate& owner, const Request& request, Platform platform);
   Fetched download_or_compile(Miss& miss, const Build& build);
   std::optional<Binary> read(Miss& miss, const std::function<cache::Found()>& find);
@@ -82,8 +84,9 @@ class Fetcher {
   HeldBundles held_;
   RecentBinaries recent_{disk_};
 
-  base::Mutex mutex_;  // guards `compilers_`
+  base::Mutex mutex_;  // guards the two below
   std::array<std::unique_ptr<Compiler>, 3> compilers_;
+  std::map<std::shared_ptr<const Binary>, Outcome> got_ahead_;
 };
 
 }  // namespace oncejit::jit

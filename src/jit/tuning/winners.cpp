@@ -13,6 +13,10 @@ Hash sheet_name_of(const LoadedTemplate& owner) {
   return cache::sheet_name(owner.recipe().sources().hash(), owner.recipe().options().compiler_options);
 }
 
+std::string label_of(const Specialization& specialization) {
+  return describe(specialization.owner().recipe().name(), specialization.settings());
+}
+
 /// Null for values outside the domains, which only a forged result can hold.
 Specialization* winner_of(const Tuning& tuning, LoadedTemplate& owner) try {
   return owner.specializations(tuning.winning_settings()).front();
@@ -66,19 +70,38 @@ Specialization* Winners::winner_here(Specialization& untuned) {
     });
   });
   Specialization* const winner = result != results.end() ? winner_of(*result, untuned.owner()) : nullptr;
-  if (winner == nullptr || winner == &untuned) return nullptr;
-
-  const std::string what = describe(untuned.owner().recipe().name(), winner->settings());
-  if (!engine_.fetcher().can_get(*winner, devices[0].target)) {
-    engine_.reporter().log(
-        LogLevel::warn,
-        base::format("{} won the tuning, but its binary is in no cache and the engine {}, so the "
-                     "default runs; warm and pack again",
-                     what, engine_.fetcher().frozen() ? "is frozen" : "has no compiler"));
-    return nullptr;
-  }
-  engine_.reporter().log(LogLevel::info, base::format("using {}, as tuned on {}", what, result->device));
+  if (winner == nullptr || winner == &untuned || !is_usable(*winner, devices[0].target, true)) return nullptr;
+  engine_.reporter().log(LogLevel::info,
+                         base::format("using {}, as tuned on {}", label_of(*winner), result->device));
   return winner;
+}
+
+// A caller sizes its launch by the kernel's values, so no other variant can stand in once it has been given.
+// That is why the binary is got now, and not by the launch.
+bool Winners::is_usable(Specialization& winner, const Target& target, bool warn_if_absent) {
+  std::string warning;
+  try {
+    engine_.fetcher().get_ahead(winner, target);
+    return true;
+  } catch (const base::Cancelled&) {
+    return true;  // the request itself meets that again
+  } catch (const Error& error) {
+    if (error.code() == Errc::compile_failed) {
+      warning = base::format("does not compile here, so the default runs; tune again. {}", error.what());
+    } else if (error.code() != Errc::frozen && error.code() != Errc::unavailable) {
+      return true;  // the default would fail alike, and the request reports it
+    } else if (warn_if_absent) {
+      warning = base::format(
+          "its binary is in no cache and the engine {}, so the default runs; warm and pack again",
+          error.code() == Errc::frozen ? "is frozen" : "has no compiler");
+    }
+  }
+  std::unique_lock lock(mutex_);
+  if (warning.empty() || !warned_of_.emplace(&winner, target.name()).second) return false;
+  lock.unlock();
+  engine_.reporter().log(LogLevel::warn,
+                         base::format("{} won the tuning, but {}", label_of(winner), warning));
+  return false;
 }
 
 Specialization& Winners::choose(Specialization& untuned) {
@@ -87,12 +110,15 @@ Specialization& Winners::choose(Specialization& untuned) {
   return untuned.choose_once(winner != nullptr ? *winner : untuned);
 }
 
-std::vector<Specialization*> Winners::on_target(Specialization& untuned, const Target& target) {
+std::vector<Specialization*> Winners::to_warm(Specialization& untuned, const Target& target) {
   std::vector<Specialization*> winners;
   for (const Tuning& result : sheet_of(untuned.owner())) {
     if (result.settings != untuned.settings() || result.target != target.name() || result.winner == 0)
       continue;
-    if (auto* winner = winner_of(result, untuned.owner())) winners.push_back(winner);
+    Specialization* const winner = winner_of(result, untuned.owner());
+    // One that has been given out cannot be done without. A bundle may well lack those of other models.
+    if (winner != nullptr && (untuned.choice() == winner || is_usable(*winner, target, false)))
+      winners.push_back(winner);
   }
   return winners;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
 #include <vector>
 
 #include <oncejit/tuning.hpp>
@@ -19,8 +21,8 @@ class Winners {
 
   /// What `specialize` gives in place of `untuned`, whose tunable parameters are at their defaults.
   Specialization& choose(Specialization& untuned);
-  /// The others that it may give on some GPU of that target.
-  std::vector<Specialization*> on_target(Specialization& untuned, const Target& target);
+  /// The others that it may give on some GPU of that target, less those that cannot be had.
+  std::vector<Specialization*> to_warm(Specialization& untuned, const Target& target);
   /// Whether it has won on some GPU.
   bool has_won(const Specialization& specialization);
 
@@ -33,11 +35,13 @@ class Winners {
   std::vector<Tuning> sheet_of(LoadedTemplate& owner);
   std::vector<Tuning> gather(LoadedTemplate& owner, std::vector<Tuning> known);
   Specialization* winner_here(Specialization& untuned);
+  bool is_usable(Specialization& winner, const Target& target, bool warn_if_absent);
 
   EngineState& engine_;
-  base::Mutex mutex_;  // guards the two below, and is not held while a store is read
+  base::Mutex mutex_;  // guards all below, and is not held while a store is read
   std::map<Hash, std::vector<Tuning>> sheets_;
   std::map<Hash, std::vector<Tuning>> held_;
+  std::set<std::pair<const Specialization*, std::string>> warned_of_;  // with the target
 };
 
 }  // namespace oncejit::jit

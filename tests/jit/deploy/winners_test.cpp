@@ -141,6 +141,36 @@ TEST_CASE_METHOD(WinnersFixture, "an engine with no compiler runs the default wh
   CHECK_THAT(log_lines().at(0), ContainsSubstring("the engine has no compiler, so the default runs"));
 }
 
+TEST_CASE_METHOD(WinnersFixture, "a winner that does not compile gives way to the default, with one warning",
+                 "[tuning]") {
+  std::string source(mark_source);
+  source.insert(source.find("*out = "), R"(static_assert(base == 7000, "too much for this compiler");)");
+  const Kernel winner = maker.load_source("mark", source).specialize({{"n", 1}, {"base", 8000}});
+  store(sample_tuning(winner, here.name, here.target.name()));
+
+  Engine engine(options());
+  const Template loaded = engine.load_source("mark", source);
+  const auto untuned = loaded.specializations({{"n", "1"}});
+  CHECK(engine.warm(untuned).failures() == 0);
+  CHECK(mark_of(engine, loaded.specialize({{"n", 1}})) == 7001);
+  REQUIRE(log_lines().size() == 1);
+  CHECK_THAT(log_lines()[0], ContainsSubstring("mark<n=1 base=8000> won the tuning, but does not compile") &&
+                                 ContainsSubstring("too much for this compiler"));
+  CHECK_THROWS_WITH(loaded.specialize({{"n", 1}, {"base", 8000}}).prepare(), ContainsSubstring("too much"));
+}
+
+TEST_CASE_METHOD(WinnersFixture, "the first request for a winner is told where its binary came from",
+                 "[tuning]") {
+  store(result_here(1, 8000));
+  for (const Outcome outcome : {Outcome::compiled, Outcome::disk}) {
+    Engine engine(options());
+    const Kernel winner = marked(engine, 1);
+    CHECK(winner.compile(here.target).outcome == outcome);
+    CHECK(engine.counters().memory_hits == 0);
+    CHECK(winner.compile(here.target).outcome == Outcome::memory);
+  }
+}
+
 TEST_CASE_METHOD(WinnersFixture, "a process that sees two GPU models takes the winner of neither",
                  "[tuning]") {
   if (rerun_in_new_process({{"LD_LIBRARY_PATH", build_dir() / "fake_cuda"}})) return;

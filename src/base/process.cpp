@@ -78,7 +78,13 @@ Process::Process(const Command& command) : output_(memory_file()), errors_(memor
     ::posix_spawn_file_actions_addchdir_np(&actions, command.working_dir.c_str());
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
-  if (command.own_group) ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  // An ignored SIGCHLD would be inherited, and a compiler's driver could then not wait for its own programs.
+  sigset_t to_default;
+  ::sigemptyset(&to_default);
+  ::sigaddset(&to_default, SIGCHLD);
+  ::posix_spawnattr_setsigdefault(&attributes, &to_default);
+  ::posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGDEF | (command.own_group ? POSIX_SPAWN_SETPGROUP : 0));
   const int error =
       ::posix_spawnp(&id_, program, &actions, &attributes, argument_list.data(), variable_list.data());
   ::posix_spawnattr_destroy(&attributes);
@@ -97,11 +103,6 @@ Finished Process::wait() {
   return {.status = status, .output = captured_text(output_), .errors = captured_text(errors_)};
 }
 
-Finished run(const Command& command) {
-  Finished finished = Process(command).wait();
-  if (finished.status == Finished::lost)
-    fail(Errc::io, "cannot learn how {} ended; do not ignore SIGCHLD", command.arguments[0]);
-  return finished;
-}
+Finished run(const Command& command) { return Process(command).wait(); }
 
 }  // namespace oncejit::base

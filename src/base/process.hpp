@@ -51,7 +51,6 @@ class Process {
   pid_t id_ = 0;
 };
 
-/// Throws `Errc::io` where the status is lost.
 Finished run(const Command& command);
 
 }  // namespace oncejit::base

@@ -45,13 +45,14 @@ TEST_CASE("a program shares this process's group unless it is to have its own") 
   CHECK(::getpgid(apart.id()) == apart.id());
 }
 
-TEST_CASE("where SIGCHLD is ignored a program's output is whole, and its lost status is no success") {
+TEST_CASE("where SIGCHLD is ignored a program's output is whole, and the program does not inherit that") {
   if (oncejit::test::rerun_in_new_process()) return;
   (void)std::signal(SIGCHLD, SIG_IGN);
-  const auto finished = base::Process({{"sh", "-c", "sleep 0.05; echo last"}}).wait();
+  const auto finished = base::run({{"sh", "-c", "sleep 0.05; echo last"}});
   CHECK(finished.status == base::Finished::lost);
   CHECK(finished.output == "last\n");
-  CHECK_THROWS_WITH(base::run({{"false"}}), ContainsSubstring("do not ignore SIGCHLD"));
+  const std::string ignored = base::run({{"sed", "-n", "s/^SigIgn://p", "/proc/self/status"}}).output;
+  CHECK(((std::stoull(ignored, nullptr, 16) >> (SIGCHLD - 1)) & 1U) == 0);
 }
 
 TEST_CASE("a program that cannot start is an error that names it") {

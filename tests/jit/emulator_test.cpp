@@ -1,6 +1,7 @@
 // What only the emulator does: its compiler, its loader, and the faults that it reports.
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <thread>
 
 #include <catch2/catch_test_macros.hpp>
@@ -13,6 +14,7 @@
 #include "jit/compilers/elf.hpp"
 #include "jit/devices/runtime.hpp"
 #include "support/forked.hpp"
+#include "support/rerun.hpp"
 #include "support/scoped_variable.hpp"
 
 namespace {
@@ -74,6 +76,14 @@ TEST_CASE("the host's compiler reports bare file names and true lines") {
   job.headers = {{"part.cuh", "\nint a = first_mistake;"}};
   const auto compile = [&] { jit::find_host_compiler()->compile(job); };
   CHECK_THROWS_WITH(compile(), ContainsSubstring("\npart.cuh:2:") && ContainsSubstring("\nprobe.cu:4:"));
+}
+
+TEST_CASE("the emulator compiles, and reports mistakes, in a program that ignores SIGCHLD") {
+  if (test::rerun_in_new_process()) return;
+  (void)std::signal(SIGCHLD, SIG_IGN);
+  CHECK(Probe("*out = given;").run({}, 7)[0] == 7);
+  CHECK_THROWS_WITH(Probe("*out = mistake;"), ContainsSubstring("probe.cu:2:"));
+  CHECK_THROWS_WITH(Probe("int undefined(); *out = undefined();"), ContainsSubstring("undefined"));
 }
 
 TEST_CASE("an emulator binary is reproducible and keeps the engine's constants") {

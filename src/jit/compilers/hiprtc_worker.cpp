@@ -71,7 +71,7 @@ WorkerAnswer answer_to(std::string_view bytes) try {
 WorkerAnswer ask_worker(const std::string& job) try {
   const auto program = base::own_folder() / "oncejit-hiprtc";
   // If Ctrl-C ended the workers, each of their compiles would then run in the host, one after another.
-  const auto finished = base::Process({.arguments = {program}, .input = job, .own_group = true}).wait();
+  const auto finished = base::run({.arguments = {program}, .input = job, .own_group = true});
   // The answer has a checksum, so the status is not needed, and a host that ignores SIGCHLD gets none.
   if (finished.output.empty()) {
     base::fail(Errc::io, "{} ended with status {}: {}", program.native(), finished.status,

@@ -114,12 +114,15 @@ class HostCompiler final : public Compiler {
     for (const auto library : base::split(host_libraries, " ")) arguments.emplace_back(library);
 
     auto finished = base::run(command);
+    const fs::path module = folder.path() / ".oncejit/module.so";
+    // A host that ignores SIGCHLD gets no status. A compiler that fails leaves no output.
+    if (finished.status == base::Finished::lost && ::access(module.c_str(), F_OK) == 0) finished.status = 0;
     if (finished.status != 0 && finished.errors.empty()) {
       base::fail(Errc::unavailable, "{} ended with status {} and no message; check it, or set ONCEJIT_CXX",
                  toolchain().file.native(), finished.status);
     }
     if (finished.status != 0) throw Error(Errc::compile_failed, finished.errors);
-    compiled.code = base::read_file(folder.path() / ".oncejit/module.so", most_host_file_bytes);
+    compiled.code = base::read_file(module, most_host_file_bytes);
     compiled.log = std::move(finished.errors);
     return compiled;
   }

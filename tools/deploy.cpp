@@ -35,11 +35,7 @@ struct Warmed {
 };
 
 Warmed warm_inputs(Session& session, const WarmArguments& arguments) {
-  Options engine_options = session.options();
-  // An image that sets ONCEJIT_FROZEN for its program is warmed while it is built.
-  engine_options.frozen = false;
-  engine_options.frozen_manifest = "";
-  Engine engine(engine_options);
+  Engine engine(session.unfrozen_options());
 
   // All are read first, so that a misspelt name costs no compile.
   std::vector<Manifest> manifests;

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "expression.hpp"
+#include "records.hpp"
 #include "templates.hpp"
 #include "wording.hpp"
 
@@ -119,11 +120,10 @@ std::vector<Trial> described_trials(const Kernel& kernel, const TuneArguments& a
   const EntryPoint entry = *std::ranges::find(
       binary->entry_points, arguments.entry.value_or(loaded.entry_points()[0]), &EntryPoint::name);
   if (entry.parameters.size() != arguments.launch_arguments.size()) {
-    std::vector<std::string> types;
-    for (const auto& type : entry.parameters) types.push_back(to_string(type));
     refuse(format(
         "{} takes ({}), and there are {}; give each number's value, and each pointer's count of elements",
-        entry.name, joined(types, ", "), counted(arguments.launch_arguments.size(), "--arg option")));
+        entry.name, joined(parameter_types(entry), ", "),
+        counted(arguments.launch_arguments.size(), "--arg option")));
   }
 
   // The buffers serve every candidate, so their sizes know no tunable parameter.

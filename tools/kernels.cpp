@@ -42,9 +42,7 @@ void print_template(Console& out, const Template& loaded) {
 }  // namespace
 
 void kernels(Session& session, const KernelsArguments& arguments) {
-  std::vector<Template> templates;
-  for (const auto& name : arguments.names.empty() ? Engine::builtins() : arguments.names)
-    templates.push_back(open_alone(session, name, arguments));
+  const auto templates = open_each(session, arguments.names, arguments);
   if (session.json) return session.out.json(Json::array(templates, template_json));
   for (const auto& loaded : templates) {
     if (&loaded != templates.data()) session.out.line();

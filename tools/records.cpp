@@ -17,6 +17,13 @@ std::string amount_text(const CacheSize& size) {
   return format("{}, {}", counted(size.entries, "entry"), size_text(size.bytes));
 }
 
+std::vector<std::string> parameter_types(const EntryPoint& entry) {
+  std::vector<std::string> types;
+  types.reserve(entry.parameters.size());
+  for (const auto& type : entry.parameters) types.push_back(to_string(type));
+  return types;
+}
+
 Json keys_json(const std::vector<Key>& keys) {
   return Json::array(keys, [](const Key& key) { return key.hex(); });
 }

@@ -18,6 +18,9 @@ std::string record_text(const Record& record);
 /// `3 entries, 1.5 MiB`
 std::string amount_text(const CacheSize& size);
 
+/// `const f32*`, `i64`
+std::vector<std::string> parameter_types(const EntryPoint& entry);
+
 Json keys_json(const std::vector<Key>& keys);
 Json size_json(const CacheSize& size);
 Json settings_json(const Settings& settings);

@@ -20,10 +20,17 @@ Options Session::options() {
   return options;
 }
 
+Options Session::unfrozen_options() {
+  Options unfrozen = options();
+  unfrozen.frozen = false;
+  unfrozen.frozen_manifest = "";
+  return unfrozen;
+}
+
 Options Session::throwaway_options() {
-  Options throwaway = options();
-  throwaway.cache_dir = throwaway.frozen_manifest = throwaway.record = "";
-  throwaway.frozen = throwaway.strict = false;
+  Options throwaway = unfrozen_options();
+  throwaway.cache_dir = throwaway.record = "";
+  throwaway.strict = false;
   throwaway.read_only_caches.emplace();
   throwaway.remote = "";
   return throwaway;

@@ -18,6 +18,10 @@ class Session {
   /// The global options, with the library's log lines going to standard error.
   [[nodiscard]] Options options();
 
+  /// The same for an engine that may compile: an image that sets ONCEJIT_FROZEN for its program is warmed
+  /// while it is built.
+  [[nodiscard]] Options unfrozen_options();
+
   /// The same for an engine that really compiles and leaves no trace, whatever the environment says.
   [[nodiscard]] Options throwaway_options();
 

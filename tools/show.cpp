@@ -7,13 +7,6 @@
 namespace oncejit::cli {
 namespace {
 
-std::vector<std::string> parameter_types(const EntryPoint& entry) {
-  std::vector<std::string> types;
-  types.reserve(entry.parameters.size());
-  for (const auto& type : entry.parameters) types.push_back(to_string(type));
-  return types;
-}
-
 Json entry_point_json(const EntryPoint& entry) {
   Json resources = Json::object();
   for (const auto& [name, amount] : entry.resources) resources.set(name, amount);

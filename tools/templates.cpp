@@ -22,6 +22,14 @@ Template open_alone(Session& session, const std::string& name, const TemplateArg
   return open_template(engine, name, arguments);
 }
 
+std::vector<Template> open_each(Session& session, const std::vector<std::string>& names,
+                                const TemplateArguments& arguments) {
+  std::vector<Template> templates;
+  for (const auto& name : names.empty() ? Engine::builtins() : names)
+    templates.push_back(open_alone(session, name, arguments));
+  return templates;
+}
+
 Settings parse_settings(const std::vector<std::string>& words) {
   Settings settings;
   for (const auto& word : words) {

@@ -15,6 +15,9 @@ Manifest::Entry template_entry(const std::string& name, const TemplateArguments&
 Template open_template(Engine& engine, const std::string& name, const TemplateArguments& arguments);
 /// Only to look at, in an engine of its own: similar files that a person lists are no storm.
 Template open_alone(Session& session, const std::string& name, const TemplateArguments& arguments);
+/// The same for each name, or with none for every built-in.
+std::vector<Template> open_each(Session& session, const std::vector<std::string>& names,
+                                const TemplateArguments& arguments);
 
 /// From `NAME=VALUE` words.
 Settings parse_settings(const std::vector<std::string>& words);

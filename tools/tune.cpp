@@ -116,9 +116,8 @@ std::string_view standing_of(const Tuning& tuning, const std::vector<Template>& 
 }  // namespace
 
 void tune(Session& session, const TuneArguments& arguments) {
-  Options engine_options = session.options();
-  engine_options.frozen = false;
-  engine_options.frozen_manifest = engine_options.record = "";
+  Options engine_options = session.unfrozen_options();
+  engine_options.record = "";
   Engine engine(engine_options);
   const Template loaded = open_template(engine, arguments.name, arguments);
   Settings fixed = parse_settings(arguments.settings);
@@ -155,9 +154,7 @@ void tune(Session& session, const TuneArguments& arguments) {
 }
 
 void tunings(Session& session, const TuningsArguments& arguments) {
-  std::vector<Template> loaded;
-  for (const auto& name : arguments.names.empty() ? Engine::builtins() : arguments.names)
-    loaded.push_back(open_alone(session, name, arguments));
+  const auto loaded = open_each(session, arguments.names, arguments);
   auto results = Cache(session.options()).tunings();
   if (!arguments.names.empty())
     std::erase_if(results, [&](const Tuning& result) { return standing_of(result, loaded).empty(); });

@@ -53,7 +53,6 @@ constexpr std::size_t size_of(DType type) { return detail::dtypes[static_cast<st
 constexpr bool is_float8(DType type) { return type >= f8_e4m3; }
 constexpr bool is_float(DType type) { return type <= f64 || is_float8(type); }
 constexpr bool is_signed_integer(DType type) { return type >= i8 && type <= i64; }
-constexpr bool is_unsigned_integer(DType type) { return type >= u8 && type <= u64; }
 
 constexpr std::optional<DType> dtype_named(std::string_view name) {
   for (std::size_t i = 0; i < detail::dtypes.size(); ++i) {

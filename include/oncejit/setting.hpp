@@ -58,6 +58,9 @@ struct Value {
   std::string_view symbol;
 };
 
+/// The one spelling of a value, which `Settings` hold.
+ONCEJIT_API std::string spelling_of(const Value& value);
+
 /// One parameter's value, as in `{"head_dim", 128}`.
 struct Setting {
   Name name;

@@ -127,10 +127,7 @@ void bind_kernel(nb::module_& module) {
 }  // namespace
 
 std::string spelling_from(std::string_view parameter, nb::handle given) {
-  const Value value = value_from(parameter, given);
-  if (value.kind == Value::Kind::symbol) return std::string(value.symbol);
-  if (value.kind == Value::Kind::boolean) return value.bits != 0 ? "true" : "false";
-  return std::to_string(static_cast<std::int64_t>(value.bits));
+  return spelling_of(value_from(parameter, given));
 }
 
 Settings value_lists_from(const nb::dict& given) {

@@ -141,7 +141,7 @@ oncejit_status oncejit_specializations(oncejit_template* loaded, const oncejit_s
     Settings settings;
     for (const auto& given : list_of(fixed, fixed_count, "fixed")) {
       const Setting setting = setting_of(given);
-      settings.emplace_back(setting.name.text, jit::spelling_of(setting.value));
+      settings.emplace_back(setting.name.text, spelling_of(setting.value));
     }
     const std::vector<Kernel> all = template_of(loaded).specializations(settings);
     for (std::size_t i = 0; i < std::min(all.size(), capacity); ++i) places[i] = handle_of(all[i]);

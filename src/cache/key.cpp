@@ -19,11 +19,4 @@ Key Request::key() const {
   return {cache::Hasher().add("oncejit key 1").add(digest()).add(toolchain).finish()};
 }
 
-std::string to_string(const Settings& settings) {
-  std::string text;
-  for (const auto& [name, value] : settings)
-    text.append(text.empty() ? "" : " ").append(name).append("=").append(value);
-  return text;
-}
-
 }  // namespace oncejit

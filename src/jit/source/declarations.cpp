@@ -255,10 +255,4 @@ Value parse_value(std::string_view text) {
   return Name(text);
 }
 
-std::string spelling_of(const Value& value) {
-  if (value.kind == Value::Kind::integer) return std::to_string(static_cast<std::int64_t>(value.bits));
-  if (value.kind == Value::Kind::boolean) return value.bits != 0 ? "true" : "false";
-  return std::string(value.symbol);
-}
-
 }  // namespace oncejit::jit

@@ -47,7 +47,5 @@ inline constexpr std::array<std::pair<Name, DType>, 3> cpp_type_names{
 
 /// Reads `128`, `0x80`, `true`, `bf16`, `float` or any other name. A name's value views `text`.
 Value parse_value(std::string_view text);
-/// The one spelling of a value.
-std::string spelling_of(const Value& value);
 
 }  // namespace oncejit::jit

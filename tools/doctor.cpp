@@ -11,8 +11,9 @@ namespace oncejit::cli {
 namespace {
 
 struct Check {
-  /// `absent` is what a sound machine may well lack.
-  enum class Status : std::uint8_t { ok, absent, warning, fault };
+  /// `absent` is what a sound machine may well lack, and `unsupported` what a sound device cannot run. A
+  /// device has the last of its own and its operations'.
+  enum class Status : std::uint8_t { unsupported, ok, absent, warning, fault };
 
   std::string name;
   Status status;
@@ -21,8 +22,8 @@ struct Check {
   std::vector<Check> operations;  // of a device
 };
 using Status = Check::Status;
-constexpr std::array status_names{"ok", "absent", "warning", "fault"};
-constexpr std::array status_styles{Style::green, Style::dim, Style::yellow, Style::red};
+constexpr std::array status_names{"unsupported", "ok", "absent", "warning", "fault"};
+constexpr std::array status_styles{Style::dim, Style::green, Style::dim, Style::yellow, Style::red};
 
 Settings options_in_force(const Options& options) {
   constexpr std::array levels{"debug", "info", "warn", "error", "off"};
@@ -96,12 +97,22 @@ Check check_compiler(Engine& engine, const char* name, const Target& target, Sta
   }
 }
 
+/// Which GPUs have matrix units is the prelude's knowledge, and it tells with an `#error`.
+bool lacks_matrix_units(const Error& error) {
+  return error.code() == Errc::compile_failed &&
+         std::string_view(error.what()).find("needs the matrix instructions") != std::string_view::npos;
+}
+
 Check check_operation(Engine& engine, const DeviceInfo& device, const Operation& operation) {
   Check check{operation.name, Status::ok, "matches float64"};
   try {
     Exercise exercise(engine, device, Exercise::Purpose::check);
     operation.run(exercise);
   } catch (const Error& error) {
+    if (lacks_matrix_units(error)) {
+      return {operation.name, Status::unsupported,
+              format("it needs matrix instructions that {} lacks", device.target.name())};
+    }
     check.detail = error.what();
     check.status = error.code() == Errc::unavailable ? Status::warning : Status::fault;
     if (error.code() != Errc::device) return check;

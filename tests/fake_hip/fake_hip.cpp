@@ -37,9 +37,15 @@ struct ihipEvent_t {
 
 namespace {
 
+Setup setup_from_environment() {
+  Setup setup;
+  if (const char* first = std::getenv("FAKE_HIP_FIRST_ARCHITECTURE")) setup.architectures[0] = first;
+  return setup;
+}
+
 struct State {
   std::mutex mutex;  // guards all below, and everything that a handle points to
-  Setup setup;
+  Setup setup = setup_from_environment();
   Journal journal;
   bool started = false;
   bool torn_down = false;
@@ -252,7 +258,8 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* bytes) {
     const auto header = doubles::read_at<Elf64_Ehdr>(image);
     need(header.e_machine == EM_AMDGPU, hipErrorInvalidImage);
     need(header.e_ident[EI_ABIVERSION] + 2 <= state().setup.newest_code_object, hipErrorInvalidImage);
-    const std::map<unsigned, std::string> machines{{0x3f, "gfx90a"}, {0x4c, "gfx942"}, {0x41, "gfx1100"}};
+    const std::map<unsigned, std::string> machines{
+        {0x3f, "gfx90a"}, {0x4c, "gfx942"}, {0x36, "gfx1030"}, {0x41, "gfx1100"}};
     need(state().setup.architectures.at(current_device).starts_with(machines.at(header.e_flags & 0xffU)),
          hipErrorNoBinaryForGpu);
     *module = &state().modules.emplace_back();

@@ -9,6 +9,7 @@
 
 namespace fake_hip {
 
+/// For a program that cannot be given one, `FAKE_HIP_FIRST_ARCHITECTURE` names the first device.
 struct Setup {
   std::array<std::string, 2> architectures{"gfx942:sramecc+:xnack-", "gfx942:sramecc+:xnack-"};
   int newest_code_object = 99;

@@ -26,10 +26,11 @@ TEST_CASE_METHOD(CliFixture, "doctor checks every built-in against float64 with 
 }
 
 TEST_CASE_METHOD(CliFixture,
-                 "doctor times an AMD GPU, and faults every operation of one that computes nothing",
+                 "doctor times an AMD GPU, and faults every operation that it supports and gets wrong",
                  "[cli]") {
   std::filesystem::create_symlink(the_hip_double(), path() / "libamdhip64.so");
-  environment["LD_PRELOAD"] = "./libamdhip64.so";  // the variable cannot hold a path with a space
+  environment["LD_PRELOAD"] = "./libamdhip64.so";          // the variable cannot hold a path with a space
+  environment["FAKE_HIP_FIRST_ARCHITECTURE"] = "gfx1030";  // which has no matrix units
   const auto finished = run({"doctor", "--json"});
   CHECK(finished.status == 1);
   CHECK_THAT(finished.errors, ContainsSubstring("2 faults: device 0, device 1"));
@@ -43,6 +44,13 @@ TEST_CASE_METHOD(CliFixture,
   }
   // The double has two multiprocessors, so a tensor has 4 MiB, and it takes a millisecond for a launch.
   CHECK(speeds.at("gated (SwiGLU)") == 3 * (4ULL << 20U) * 1000);
+
+  const json checks = json::parse(finished.output).at("checks");
+  for (const auto& operation : checks.at(checks.size() - 2).at("operations")) {
+    INFO(operation.dump());
+    const bool attention = operation.at("name").get<std::string>().starts_with("paged_attention");
+    CHECK(operation.at("status") == (attention ? "unsupported" : "fault"));
+  }
 }
 
 TEST_CASE_METHOD(

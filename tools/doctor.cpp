@@ -133,7 +133,9 @@ Check check_device(Session& session, Engine& engine, const DeviceInfo& device) {
   Check check{format("device {}", device.index), Status::ok,
               format("{} ({}{}{}), with warps of {} lanes", device.name, device.target.name(),
                      device.features.empty() ? "" : ":", device.features, device.warp_size)};
-  const auto operations = built_in_operations();
+  auto operations = reference::layer_operations();
+  std::ranges::copy(reference::loss_operations(), std::back_inserter(operations));
+  std::ranges::copy(reference::serving_operations(), std::back_inserter(operations));
   for (const auto& operation : operations) {
     session.progress(check.operations.size(), operations.size(), operation.name);
     check.operations.push_back(check_operation(engine, device, operation));

@@ -79,7 +79,11 @@ struct Operation {
   bool worth_timing = true;
 };
 
-/// Every built-in operation, in each direction.
-std::vector<Operation> built_in_operations();
+namespace reference {
+/// Together, every built-in operation in each direction.
+std::vector<Operation> layer_operations();
+std::vector<Operation> loss_operations();
+std::vector<Operation> serving_operations();
+}  // namespace reference
 
 }  // namespace oncejit::cli

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <random>
 #include <system_error>
 
 #include "base/text.hpp"
@@ -58,36 +57,14 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) try 
   fail(Errc::io, "cannot read {}: {}", path.native(), error.what());
 }
 
-namespace {
-
-void create_and_write(const std::filesystem::path& path, int flags, mode_t mode, std::string_view bytes) {
-  const File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode));
+void write_file(const std::filesystem::path& path, std::string_view bytes) try {
+  const File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail(Errc::io, "{}", system_message());
   file.write(bytes);
   // A network file system reports a failed write when a descriptor is closed.
   if (::close(::dup(file.descriptor())) != 0) fail(Errc::io, "{}", system_message());
-}
-
-}  // namespace
-
-void write_file(const std::filesystem::path& path, std::string_view bytes) try {
-  create_and_write(path, O_TRUNC, 0666, bytes);
 } catch (const Error& error) {
   fail(Errc::io, "cannot write {}: {}", path.native(), error.what());
-}
-
-void replace_file(const std::filesystem::path& path, std::string_view bytes, mode_t mode,
-                  const std::filesystem::path& scratch_dir) {
-  std::random_device random;
-  const auto temporary = (scratch_dir.empty() ? path.parent_path() : scratch_dir) /
-                         format(".oncejit-{:08x}{:08x}.tmp", random(), random());
-  try {
-    create_and_write(temporary, O_EXCL, mode, bytes);
-    if (::rename(temporary.c_str(), path.c_str()) != 0) fail(Errc::io, "{}", system_message());
-  } catch (const Error& error) {
-    ::unlink(temporary.c_str());
-    fail(Errc::io, "cannot write {}: {}", path.native(), error.what());
-  }
 }
 
 TemporaryDir::TemporaryDir() {

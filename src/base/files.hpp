@@ -45,11 +45,6 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit);
 /// Writes in place. Throws `Errc::io`.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// Writes a temporary file in `scratch_dir` (by default beside `path`) and renames it, so that a reader sees
-/// the old bytes or the new. Throws `Errc::io`, and leaves nothing behind.
-void replace_file(const std::filesystem::path& path, std::string_view bytes, mode_t mode = 0666,
-                  const std::filesystem::path& scratch_dir = {});
-
 /// A private folder that is removed with its content.
 class TemporaryDir {
  public:

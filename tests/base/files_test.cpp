@@ -8,14 +8,6 @@
 using Catch::Matchers::ContainsSubstring;
 namespace base = oncejit::base;
 
-TEST_CASE("a replaced file holds the new bytes and leaves no temporary file") {
-  const base::TemporaryDir dir;
-  base::replace_file(dir.path() / "a", "old");
-  base::replace_file(dir.path() / "a", "new");
-  CHECK(base::read_file(dir.path() / "a", 3) == "new");
-  CHECK(std::distance(std::filesystem::directory_iterator(dir.path()), {}) == 1);
-}
-
 TEST_CASE("reading refuses a file past the limit, a folder and a pipe, by name") {
   const base::TemporaryDir dir;
   base::write_file(dir.path() / "long", "12345");

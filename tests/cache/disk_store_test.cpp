@@ -45,7 +45,7 @@ TEST_CASE_METHOD(CacheFixture, "a damaged entry is never loaded, says what is wr
   auto bytes = contents_of(file);
   std::string cause = "not a regular file";
   const auto replace_with = [&](const std::string& wrong, const char* expected) {
-    base::replace_file(file, wrong, 0644);
+    base::write_file(file, wrong);
     cause = expected;
   };
   SECTION("empty") { replace_with("", "empty"); }

@@ -66,7 +66,8 @@ class Probe {
 };
 
 void write_script(const std::filesystem::path& file, const std::string& body) {
-  base::replace_file(file, "#!/bin/sh\n" + body + "\n", 0700);
+  base::write_file(file, "#!/bin/sh\n" + body + "\n");
+  permissions(file, std::filesystem::perms::owner_all);
 }
 
 }  // namespace

@@ -179,7 +179,8 @@ TEST_CASE("a compile waits for one that HIPRTC is busy with only if its worker d
   const rlimit no_core_file{};
   ::setrlimit(RLIMIT_CORE, &no_core_file);
   auto [second, second_pipe] = start_held("second.h");
-  base::replace_file(dir.path() / "second.h", "");  // what the next attempt reads
+  std::filesystem::remove(dir.path() / "second.h");
+  base::write_file(dir.path() / "second.h", "");  // what the next attempt reads
   second_pipe.write("#pragma clang __debug llvm_fatal_error\n");
   second_pipe = base::File();
   first_pipe = base::File();

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <map>
 #include <memory>
 
@@ -12,6 +11,7 @@
 #include "cache/remote_store.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/deploy/held_bundles.hpp"
+#include "jit/recent_binaries.hpp"
 #include "jit/recipe.hpp"
 #include "jit/single_flight.hpp"
 #include "jit/specialization.hpp"
@@ -30,6 +30,9 @@ class Fetcher {
   /// For warming, which is no use. It also gets the winners of tuning that a use may be given instead, and
   /// sees that the remote has them all. The outcome is the farthest of theirs.
   Fetched prefetch(Specialization& specialization, const Target& target);
+  /// To learn whether the binary can be had. The next request for it is given the outcome, as if it had done
+  /// the work.
+  void get_ahead(Specialization& specialization, const Target& target);
   /// Null while a background thread is at it.
   std::shared_ptr<const Binary> fetch_without_waiting(Specialization& specialization, const Target& target);
 
@@ -38,8 +41,6 @@ class Fetcher {
 
   void freeze();
   [[nodiscard]] bool frozen() const { return frozen_; }
-  /// False where the engine is frozen or has no compiler, and no cache has the binary. It compiles nothing.
-  bool can_get(Specialization& specialization, const Target& target);
 
   /// Runs `work` if there is a remote, and counts its time and its failures for `owner`.
   void with_remote(LoadedTemplate& owner, const std::function<void(cache::RemoteStore&)>& work);
@@ -57,8 +58,8 @@ class Fetcher {
     bool damaged_on_remote = false;
   };
 
-  bool can_compile(LoadedTemplate& owner, Platform platform);
   Fetched get(Specialization& specialization, const Target& target);
+  Fetched find(Specialization& specialization, const Target& target);
   Fetched obtain(LoadedTemplate& owner, const Request& request, Platform platform);
   Fetched download_or_compile(Miss& miss, const Build& build);
   std::optional<Binary> read(Miss& miss, const std::function<cache::Found()>& find);
@@ -81,11 +82,11 @@ class Fetcher {
   SingleFlight memory_;
   std::atomic<bool> frozen_{false};
   HeldBundles held_;
+  RecentBinaries recent_{disk_};
 
   base::Mutex mutex_;  // guards the two below
   std::array<std::unique_ptr<Compiler>, 3> compilers_;
-  /// By template name, newest last. With these a compile has a reason even where the disk cache is unusable.
-  std::map<std::string, std::deque<std::shared_ptr<const Binary>>> recent_;
+  std::map<std::shared_ptr<const Binary>, Outcome> got_ahead_;
 };
 
 }  // namespace oncejit::jit

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "cache/explain.hpp"
 #include "jit/census.hpp"
 #include "jit/engine_state.hpp"
 #include "jit/loaded_template.hpp"
 
 namespace oncejit::jit {
 namespace {
-
-constexpr std::size_t recent_binaries_kept = 64;
 
 double milliseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double, std::milli>(time).count();
@@ -55,36 +52,32 @@ Fetched Fetcher::prefetch(Specialization& specialization, const Target& target) 
     return fetched;
   };
   Fetched fetched = get_and_share(specialization);
-  for (Specialization* winner : winners_.on_target(specialization, target)) {
-    // The engine does without a winner that it cannot get, unless it has given that one out already.
-    if (specialization.choice() == winner || can_get(*winner, target))
-      fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
-  }
+  for (Specialization* winner : winners_.to_warm(specialization, target))
+    fetched.outcome = std::max(fetched.outcome, get_and_share(*winner).outcome);
   return fetched;
 }
 
-bool Fetcher::can_get(Specialization& specialization, const Target& target) try {
-  return can_compile(specialization.owner(), target.platform()) ||
-         get(specialization, target).binary != nullptr;
-} catch (const Error& error) {
-  if (error.code() != Errc::frozen && error.code() != Errc::unavailable) throw;
-  return false;
-}
-
-bool Fetcher::can_compile(LoadedTemplate& owner, Platform platform) try {
-  if (!frozen_) owner.build_for(compiler(platform));
-  return !frozen_;
-} catch (const Error& error) {
-  return error.code() != Errc::unavailable;  // any other cause is for the request to report
+void Fetcher::get_ahead(Specialization& specialization, const Target& target) {
+  const Fetched fetched = find(specialization, target);
+  const std::scoped_lock lock(mutex_);
+  if (fetched.outcome != Outcome::memory) got_ahead_[fetched.binary] = fetched.outcome;
 }
 
 Fetched Fetcher::get(Specialization& specialization, const Target& target) {
+  Fetched fetched = find(specialization, target);
+  if (fetched.outcome != Outcome::memory) return fetched;
+  const std::scoped_lock lock(mutex_);
+  if (const auto ahead = got_ahead_.extract(fetched.binary)) return {fetched.binary, ahead.mapped()};
+  specialization.owner().counters().add({.memory_hits = 1});
+  return fetched;
+}
+
+Fetched Fetcher::find(Specialization& specialization, const Target& target) {
   LoadedTemplate& owner = specialization.owner();
   const Request request = owner.recipe().request(specialization.settings(), target);
   Counters increase;
   Fetched fetched = memory_.get(
       request.digest(), [&] { return obtain(owner, request, target.platform()); }, increase.wait_ns);
-  increase.memory_hits = fetched.outcome == Outcome::memory ? 1 : 0;
   owner.counters().add(increase);
   tell_census(specialization, fetched.outcome == Outcome::compiled ? &fetched.binary->record : nullptr);
   return fetched;
@@ -167,7 +160,9 @@ Fetched Fetcher::download_or_compile(Miss& miss, const Build& build) {
   }
   if (shared) return keep(miss.record.name, std::move(*shared), Outcome::remote);
 
-  refuse_if_frozen(miss);  // the waits can be long
+  // The waits can be long.
+  refuse_if_frozen(miss);
+  base::Background::leave_if_cancelled();
   Binary binary = compile(miss, build);
   with_remote(owner, [&](cache::RemoteStore& remote) {
     remote.put(binary);
@@ -260,21 +255,7 @@ void Fetcher::refuse_if_frozen(const Miss& miss) {
 Explanation Fetcher::explain(const Miss& miss) {
   if (miss.damaged || miss.damaged_on_remote)
     return {Reason::damaged, "its cache entry was damaged", miss.record.request.key()};
-  std::deque<std::shared_ptr<const Binary>> in_memory;
-  {
-    const std::scoped_lock lock(mutex_);
-    in_memory = recent_[miss.record.name];
-  }
-  std::vector<Record> known = disk_.recent(miss.record.name);
-  for (const auto& binary : in_memory) known.push_back(binary->record);
-  return cache::explain(miss.record, miss.owner.recipe().sources().files(), known, [&](const Key& key) {
-    const auto held =
-        std::ranges::find(in_memory, key, [](const auto& binary) { return binary->record.request.key(); });
-    if (held != in_memory.end()) return std::optional(**held);
-    if (auto compiled = disk_.peek(key)) return compiled;
-    const auto bundled = std::ranges::find(known, key, [](const Record& each) { return each.request.key(); });
-    return disk_.find_bundled(bundled->request.digest()).binary;
-  });
+  return recent_.explain(miss.record, miss.owner.recipe());
 }
 
 Binary Fetcher::compile(Miss& miss, const Build& build) {
@@ -313,18 +294,16 @@ Binary Fetcher::compile(Miss& miss, const Build& build) {
 
 Fetched Fetcher::keep(const std::string& name, Binary binary, Outcome outcome) {
   auto kept = std::make_shared<const Binary>(std::move(binary));
-  const std::scoped_lock lock(mutex_);
-  auto& recent = recent_[name];
-  recent.push_back(kept);
-  if (recent.size() > recent_binaries_kept) recent.pop_front();
+  recent_.add(name, kept);
   return {kept, outcome};
 }
 
 void Fetcher::clear() {
   memory_.clear(/*keep_binaries=*/frozen_);  // a frozen engine could not get them back
   if (remote_) remote_->disconnect();
-  const std::scoped_lock lock(mutex_);
   recent_.clear();
+  const std::scoped_lock lock(mutex_);
+  got_ahead_.clear();
 }
 
 }  // namespace oncejit::jit

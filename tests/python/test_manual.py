@@ -97,6 +97,7 @@ def test_the_cpp_compiles() -> None:
 
 def test_the_c_compiles() -> None:
     """The pieces go on from the program, which tests/packaging also runs."""
+    require(find_spec("tvm_ffi"), "apache-tvm-ffi, for DLPack's header")
     program, *pieces = all_blocks("c")
     given = "oncejit_engine* engine, DLDataType bf16, void* stream, DLTensor x, DLTensor weight, DLTensor out"
     functions = (f"void piece_{number}({given}) {{\n{code}}}\n" for number, code in enumerate(pieces))

@@ -6,15 +6,21 @@
 namespace oncejit::portable {
 
 constexpr int attention_warps = 4;
+constexpr int attention_waves = 3;
 constexpr int attention_merge_threads = 128;
+/// The partial results that a thread of the merge loads together.
+constexpr u32 attention_merge_batch = 8;
 /// The blocks whose registers fit a multiprocessor together.
 template <int head_dim>
 constexpr int attention_blocks = head_dim <= 64 ? 3 : 2;
 
-/// A sequence is cut in splits of about this many tokens or more.
+/// No split but a sequence's last has fewer tokens.
 constexpr u32 attention_least_split = 256;
-/// The most partial results that one head of one sequence has, for all its queries together.
-constexpr u32 attention_most_parts = 64;
+/// The least tokens that a whole block takes, where there are too few splits to go round.
+constexpr u32 attention_stretch = 128;
+/// The most partial results that one head of one sequence has, for all its queries together. One query has
+/// half.
+constexpr u32 attention_most_parts = 128;
 /// A partial result is a head's sums, rounded up to this many floats, and as many more for its softmax. The
 /// GPU then never has to complete a half-written sector from memory.
 constexpr u32 attention_sector = 8;
@@ -37,6 +43,7 @@ struct AttentionArguments {
   u32 tokens;
   u32 head_dim;
   u32 longest;  // what the table can hold
+  u32 longest_by_stretch;
   u32 window;
   Divisor heads;
   Divisor group;  // query heads for one key head

@@ -1,8 +1,13 @@
 // How attention's work is cut up and shared out, from lengths that only the device knows.
 //
-// An item is one split of a sequence's tokens, for one key head and up to 64 rows; a row is a query head of a
-// query token. Where the splits fall depends on that sequence alone, so its result does too. Every block lays
-// all items end to end by their cost, and takes those that start in its own equal share.
+// A sequence's tokens are cut in splits, each of those in a stretch for every warp, and each stretch in
+// steps. Results are joined in that order. Where the cuts fall depends on the sequence alone, so its result
+// does too.
+//
+// An item is what a block takes at a time, for one key head and up to 64 rows; a row is a query head of a
+// query token. It is a split or, where there are too few of those to fill the GPU, one stretch, with a step
+// for every warp. Every block lays all items end to end by their cost, and takes those that start in its own
+// equal share.
 #pragma once
 
 #include <oncejit/matrix.cuh>
@@ -31,19 +36,26 @@ ONCEJIT_DEVICE u32 query_offset(const Arguments& arguments, u32 sequence) {
   return offset.low;
 }
 
-/// With few rows the warps take the tokens in turn. With more, 2 to the power of this take a tile of rows
+/// With few rows the warps share out the tokens. With more, 2 to the power of this take a tile of rows
 /// each.
 ONCEJIT_DEVICE int row_shift(u32 rows) { return rows <= tile::size ? 0 : rows <= 2 * tile::size ? 1 : 2; }
 static_assert(warps == 4);
 
+/// Of the least power of two that is at least `count`.
+ONCEJIT_DEVICE int exponent_of(u32 count) { return 32 - __clz(max(count, 1U) - 1); }
+
+/// Splits are a power of two long, since a division takes as long as a load.
+template <class Piece>
 struct Sequence {
   u32 first_query, queries, rows;
   u32 length;
-  u32 first_token;  // the oldest that a query sees
-  u32 split_tokens, splits;
+  u32 seen;  // by any of its queries
+  u32 split_shift;
+  u32 stretch_shift;  // 2 where an item is a stretch, else 0
+  u32 parts;          // the items that a row is in
 
   Sequence() = default;
-  ONCEJIT_DEVICE Sequence(const Arguments& arguments, u32 number, u32 element_bytes) {
+  ONCEJIT_DEVICE Sequence(const Arguments& arguments, u32 number) {
     const Integer given = integer_at(arguments.seq_lens, number);
     first_query = query_offset(arguments, number);
     queries = query_offset(arguments, number + 1) - first_query;
@@ -52,47 +64,72 @@ struct Sequence {
                     "paged_attention: a length is negative, or past the block table's width");
     length = given.low;
     rows = queries * arguments.group.value;
-    const u32 seen = min(length, arguments.window + queries - 1);
-    first_token = length - seen;
+    seen = min(length, arguments.window + queries - 1);
 
-    // Many rows or a small cache make partial results dear beside the tokens that they sum up.
-    u32 wanted = divide_up(seen, portable::attention_least_split);
-    if (rows > 2 * element_bytes) wanted = divide_up(wanted, 2U);
-    wanted = max(min(wanted, portable::attention_most_parts / max(queries, 1U)), 1U);
-    split_tokens = max(divide_up(seen, wanted * 32), 1U) * 32;
-    splits = max(divide_up(seen, split_tokens), 1U);
+    static_assert(warps * warps * Piece::tokens >= portable::attention_least_split);
+    const int least = exponent_of(warps * warps * Piece::tokens);
+    const int fitting =
+        exponent_of(seen) + exponent_of(max(queries, 2U)) - exponent_of(portable::attention_most_parts);
+    split_shift = min(max(least, fitting), exponent_of(portable::attention_most_tokens));
+    const u32 splits = ((max(seen, 1U) - 1) >> split_shift) + 1;
+    const bool by_stretch = Piece::lone_steps && seen > warps * Piece::tokens &&
+                            seen <= arguments.longest_by_stretch && rows <= tile::size &&
+                            splits <= portable::attention_merge_batch && split_shift == least &&
+                            splits * warps * queries <= arguments.parts_per_head;
+    stretch_shift = by_stretch ? 2 : 0;
+    parts = splits << stretch_shift;
   }
 
-  ONCEJIT_DEVICE u32 row_blocks() const { return divide_up(rows, item_rows); }
-  ONCEJIT_DEVICE u32 items() const { return splits * row_blocks(); }
-  /// In tokens. Starting and finishing an item costs about as much as one more turn of each warp.
-  ONCEJIT_DEVICE u64 item_cost() const {
-    return (static_cast<u64>(split_tokens) << row_shift(rows)) + warps * tile::size;
+  ONCEJIT_DEVICE u32 cost_shift() const { return split_shift - stretch_shift + row_shift(rows); }
+  /// In tokens, for one block of rows. Even an empty sequence costs something.
+  ONCEJIT_DEVICE u64 cost_before(u32 part) const {
+    if (part < parts || stretch_shift > 0) return static_cast<u64>(part) << cost_shift();
+    return static_cast<u64>(seen + Piece::tokens) << row_shift(rows);
   }
+  ONCEJIT_DEVICE u64 cost() const { return cost_before(parts) * divide_up(rows, item_rows); }
 };
 
-/// The item that a block is at. It lives in shared memory, which leaves the registers to keys and values.
+/// Items live in shared memory, which leaves the registers to keys and values.
+template <class Piece>
 struct Item {
-  Sequence sequence;
-  u32 number;     // the sequence's
-  u32 index;      // among its items
-  i64 cost_left;  // from here to the end of the block's share; the block is done unless it is positive
-  u32 split, first_row, rows;
+  Sequence<Piece> sequence;
+  u32 number;  // the sequence's
+  u32 part, first_row;
+  i64 cost_left;  // from here to the end of the block's share
+  u32 rows;       // 0: the share has ended
+  int begin, end;
+  int warp_tokens;
+  int common_begin, common_end;  // the tokens that every row sees
 
-  /// Goes on to the first item that exists, from `index` of `sequence`.
-  ONCEJIT_DEVICE void settle(const Arguments& arguments, u32 element_bytes) {
+  /// Goes on to the first item that exists, from `part` and `first_row` of `sequence`.
+  ONCEJIT_DEVICE void settle(const Arguments& arguments) {
+    rows = 0;
     if (cost_left <= 0) return;
+    if (part == sequence.parts) part = 0, first_row += item_rows;
 #pragma unroll 1
-    for (; index >= sequence.items(); index = 0) sequence = Sequence(arguments, ++number, element_bytes);
-    split = index / sequence.row_blocks();
-    first_row = index % sequence.row_blocks() * item_rows;
+    for (; first_row >= sequence.rows; first_row = 0) sequence = {arguments, ++number};
     rows = min(sequence.rows - first_row, item_rows);
+    const int start =
+        sequence.length - sequence.seen + (part >> sequence.stretch_shift << sequence.split_shift);
+    begin = max(start, oldest(arguments, 0));
+    end = min(start + (1 << sequence.split_shift), newest(arguments, rows - 1) + 1);
+    const u32 steps = divide_up<u32>(max(end - begin, 0), Piece::tokens);
+    warp_tokens = divide_up<u32>(steps << row_shift(rows), warps) * Piece::tokens;
+    if (sequence.stretch_shift > 0) {
+      begin += part % warps * warp_tokens;
+      end = min(end, begin + warp_tokens);
+      warp_tokens = Piece::tokens;
+    }
+    common_begin = oldest(arguments, rows - 1);
+    common_end = min(end, newest(arguments, 0) + 1);
   }
 
-  ONCEJIT_DEVICE void advance(const Arguments& arguments, u32 element_bytes) {
-    cost_left -= sequence.item_cost();
-    ++index;
-    settle(arguments, element_bytes);
+  ONCEJIT_DEVICE Item following(const Arguments& arguments) const {
+    Item next = *this;
+    next.cost_left -= sequence.cost_before(part + 1) - sequence.cost_before(part);
+    ++next.part;
+    next.settle(arguments);
+    return next;
   }
 
   ONCEJIT_DEVICE u32 query(const Arguments& arguments, u32 row) const {
@@ -108,23 +145,42 @@ struct Item {
   ONCEJIT_DEVICE int oldest(const Arguments& arguments, u32 row) const {
     return newest(arguments, row) + 1 - arguments.window;
   }
-  ONCEJIT_DEVICE int split_start(u32 which) const {
-    return sequence.first_token + which * sequence.split_tokens;
-  }
 };
 
-/// Sets `item` to the first of the block's share, which goes by `blockIdx.y`. It is a barrier.
-ONCEJIT_DEVICE void find_first(Item& item, const Arguments& arguments, u32 element_bytes) {
+/// Multiprocessors get unequal bandwidth, so the grid is a few times what the GPU holds. The first wave of
+/// blocks takes most of the work, and the GPU hands the ever smaller shares of the others to whichever comes
+/// free. Rounding only moves a border, and moves it alike for the blocks on both sides.
+template <class Piece>
+ONCEJIT_DEVICE u64 share_start(u64 total, u32 share) {
+  constexpr float taken = 0.7F;  // of what is left, by each wave but the last
+  constexpr float stretch = warps * Piece::tokens, split = warps * stretch;
+  const u32 shares = gridDim.y / portable::attention_waves;
+  float left = static_cast<float>(total) * quick_inverse(shares), start = 0;
+#pragma unroll
+  for (int wave = 0; wave < portable::attention_waves; ++wave) {
+    // Few items go to the first blocks, one each.
+    const float least = fminf(fmaxf(left, stretch), split);
+    const float size = fmaxf(wave + 1 < portable::attention_waves ? left * taken : left, least);
+    start = fmaf(size, min(share - min(share, wave * shares), shares), start);
+    left -= size;
+  }
+  const auto border = static_cast<u64>(start);
+  return share == gridDim.y || border > total ? total : border;
+}
+
+/// Sets `first_item` to the first of the block's share, which goes by `blockIdx.y`. It is a barrier.
+template <class Piece>
+ONCEJIT_DEVICE void find_first(Item<Piece>& first_item, const Arguments& arguments) {
   __shared__ u64 warp_costs[warps];
-  if (threadIdx.x == 0) item.cost_left = 0;
+  if (threadIdx.x == 0) first_item = {};
   const u32 run = divide_up<u32>(arguments.sequences, threads);
   const u32 first = min(threadIdx.x * run, arguments.sequences);
+  Item<Piece> item{};
   u64 own = 0;
+  // Backwards, which leaves the first at hand.
 #pragma unroll 1
-  for (u32 number = first; number < min(first + run, arguments.sequences); ++number) {
-    const Sequence sequence(arguments, number, element_bytes);
-    own += sequence.items() * sequence.item_cost();
-  }
+  for (item.number = min(first + run, arguments.sequences); item.number > first; own += item.sequence.cost())
+    item.sequence = {arguments, --item.number};
 
   u64 after = own;
 #pragma unroll
@@ -141,20 +197,23 @@ ONCEJIT_DEVICE void find_first(Item& item, const Arguments& arguments, u32 eleme
     total += warp_costs[warp];
   }
 
-  const u64 share = divide_up<u64>(total, gridDim.y);
-  const u64 begin = share * blockIdx.y;
-  u64 start = after - own;
+  const u64 begin = share_start<Piece>(total, blockIdx.y);
+  if (after - own <= begin && begin < after) {
+    const auto& sequence = item.sequence;
+    u64 into = begin - (after - own);
 #pragma unroll 1
-  for (u32 number = first; start <= begin && begin < after; ++number) {
-    const Sequence sequence(arguments, number, element_bytes);
-    const u64 next = start + sequence.items() * sequence.item_cost();
-    if (begin < next) {
-      const u64 index = divide_up(begin - start, sequence.item_cost());
-      item = {sequence, number, static_cast<u32>(index),
-              static_cast<i64>(min(begin + share, total) - start - index * sequence.item_cost())};
-      item.settle(arguments, element_bytes);
+    while (into >= sequence.cost()) {
+      into -= sequence.cost();
+      item.sequence = {arguments, ++item.number};
     }
-    start = next;
+    if (const u64 cost = sequence.cost_before(sequence.parts); into >= cost)
+      item.first_row = into / cost * item_rows, into %= cost;
+    item.part =
+        min(into == 0 ? 0 : static_cast<u32>((into - 1) >> sequence.cost_shift()) + 1, sequence.parts);
+    item.cost_left =
+        share_start<Piece>(total, blockIdx.y + 1) - (begin - into + sequence.cost_before(item.part));
+    item.settle(arguments);
+    first_item = item;
   }
   __syncthreads();
 }

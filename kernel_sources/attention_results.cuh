@@ -10,27 +10,48 @@ constexpr float no_logit = -3e38F;
 
 ONCEJIT_DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 
+/// What brings two softmaxes to one scale. Every join goes through it, so that the bits do not depend on
+/// whether a warp, a block or the merge makes the join. A side with no tokens changes nothing.
+struct Join {
+  float largest, first_weight, second_weight;
+
+  Join() = default;
+  ONCEJIT_DEVICE Join(float first_largest, float second_largest)
+      : largest(fmaxf(first_largest, second_largest)),
+        first_weight(quick_exp(first_largest - largest)),
+        second_weight(quick_exp(second_largest - largest)) {}
+
+  ONCEJIT_DEVICE float operator()(float first, float second) const {
+    return fmaf(second, second_weight, first * first_weight);
+  }
+};
+
 /// Four columns of one row, over some tokens.
 struct Part {
-  Vector<float, 4> sums{};  // of value * exp(logit - largest)
+  Vector<float, 4> sums{};  // of value * exp(logit - largest) * weight_boost
   float largest = no_logit;
   float total = 0;  // of exp(logit - largest)
 
   ONCEJIT_DEVICE void add(const Part& other) {
-    const float joint = fmaxf(largest, other.largest);
-    const float own_weight = quick_exp(largest - joint), other_weight = quick_exp(other.largest - joint);
+    const Join join(largest, other.largest);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] = fmaf(sums[i], own_weight, other.sums[i] * other_weight);
-    total = fmaf(total, own_weight, other.total * other_weight);
-    largest = joint;
+    for (int i = 0; i < 4; ++i) sums[i] = join(sums[i], other.sums[i]);
+    total = join(total, other.total);
+    largest = join.largest;
+  }
+
+  ONCEJIT_DEVICE Part shuffled(int source) const {
+    Part other{{}, shuffle(largest, source), shuffle(total, source)};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) other.sums[i] = shuffle(sums[i], source);
+    return other;
   }
 };
 
-/// A row's partial results lie side by side, in the order of the splits.
-ONCEJIT_DEVICE float* first_part(const Arguments& arguments, const Sequence& sequence, u32 number, u32 query,
-                                 u32 head) {
+/// A row's partial results lie side by side, in the order of their tokens.
+ONCEJIT_DEVICE float* first_part(const Arguments& arguments, u32 parts, u32 number, u32 query, u32 head) {
   const u64 row = static_cast<u64>(number) * arguments.heads.value + head;
-  return arguments.parts + (row * arguments.parts_per_head + query * sequence.splits) * arguments.part_floats;
+  return arguments.parts + (row * arguments.parts_per_head + query * parts) * arguments.part_floats;
 }
 
 ONCEJIT_DEVICE void store_part(float* place, u32 column, const Part& part) {
@@ -45,16 +66,17 @@ ONCEJIT_DEVICE Part load_part(const float* place, u32 column) {
 }
 
 /// `whole` covers all of the row's tokens. The sink joins here, and so counts once.
-template <class T>
+template <class Piece>
 ONCEJIT_DEVICE void write_output(const Arguments& arguments, u32 token, u32 head, u32 column, Part whole) {
-  whole.add({{}, float_at(arguments.sinks, head, minus_infinity()), 1});
+  if (arguments.sinks.data != nullptr) whole.add({{}, float_at(arguments.sinks, head, 0), 1});
   const float scale = float_at(arguments.cache.values.scales, divide(head, arguments.group).whole, 1);
-  const float factor = whole.total == 0 ? 0 : scale * quick_inverse(whole.total);
+  const float factor = whole.total == 0 ? 0 : scale * quick_inverse(whole.total * Piece::weight_boost);
   char* out = head_at(arguments.out, token, head);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (column + i < arguments.head_dim)
-      *reinterpret_cast<T*>(out + (column + i) * arguments.out.column_stride) = whole.sums[i] * factor;
+      *reinterpret_cast<typename Piece::Query*>(out + (column + i) * arguments.out.column_stride) =
+          whole.sums[i] * factor;
   }
   if (column == 0 && arguments.log_sum_exp.data != nullptr)
     *reinterpret_cast<float*>(head_at(arguments.log_sum_exp, token, head)) =

@@ -9,10 +9,35 @@
 
 namespace oncejit::attention {
 
+/// For memory that is read once: it then pushes no table or query out of the nearest cache.
+template <int count>
+ONCEJIT_DEVICE Vector<u32, count> load_once(const u32* from) {
+#if defined(ONCEJIT_CUDA)
+  Vector<u32, count> words;
+  if constexpr (count == 4) {
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+    return words;
+  }
+#endif
+  return load<u32, count>(from);
+}
+
 /// Where a lane's token of a step lies. Lane i looks after token i.
 struct Place {
   Integer page;
   u32 slot;
+  u32 columns;  // 0 in a step with no tokens, which then reads nothing
+};
+
+template <class Element>
+struct ValueFormatOf {
+  using Type = detail::IeeeFormat;
+};
+template <class Format>
+struct ValueFormatOf<Float16<Format>> {
+  using Type = Format;
 };
 
 /// A part of the columns of one step's keys or values, as they were loaded.
@@ -21,8 +46,14 @@ struct Piece;
 
 template <class Format, class Element, int head_dim>
 struct Piece<Float16<Format>, Element, head_dim> {
-  using Operand = tile::Operand<Float16<Format>>;
+  using Query = Float16<Format>;
+  using Operand = tile::Operand<Query>;
   static constexpr int bytes = sizeof(Element);
+  /// What values and their weights are multiplied in. 8-bit floats widen to f16 most cheaply.
+  using ValueFormat = typename ValueFormatOf<Element>::Type;
+  using Weights = tile::Operand<Float16<ValueFormat>>;
+  /// Weights are multiplied by this, since f16 would lose the small ones, and gfx90a all below 2^-14.
+  static constexpr float weight_boost = detail::is_same<ValueFormat, detail::IeeeFormat> ? 16384 : 1;
   /// Where a lane has a whole line of each operand, those take the registers that larger pieces would.
   static constexpr bool small = tile::positions > 4;
   static constexpr int columns = head_dim < 128 || (small && head_dim > 128) ? 64 : 128;
@@ -31,6 +62,9 @@ struct Piece<Float16<Format>, Element, head_dim> {
   /// Two where the registers allow, to keep more bytes on their way.
   static constexpr int token_tiles = small || head_dim * bytes > 256 ? 1 : 2;
   static constexpr int tokens = token_tiles * tile::size;
+  /// Whether a step is summed by itself and then joined on, so that any warp can take it. That needs
+  /// registers.
+  static constexpr bool lone_steps = head_dim <= 128;
   /// Elements in one load.
   static constexpr int key_width = 16 / bytes;
   static constexpr int value_width =
@@ -70,32 +104,34 @@ struct Piece<Float16<Format>, Element, head_dim> {
       const int line = i / tile::positions, position = i % tile::positions;
       const int row = token_tile * tile::lines + line;
       operand.pairs[position / 2][line] =
-          two((row * column_tiles + column_tile) * tile::positions + position);
+          two<Format>((row * column_tiles + column_tile) * tile::positions + position);
     }
     return operand;
   }
 
-  ONCEJIT_DEVICE Operand values(int token_tile, int column_tile) const {
+  ONCEJIT_DEVICE Weights values(int token_tile, int column_tile) const {
     constexpr int row_elements = column_tiles * tile::lines;
-    Operand operand;
+    Weights operand;
 #pragma unroll
     for (int i = 0; i < tile::lines * tile::positions; i += 2) {
       const int line = i / tile::positions, position = i % tile::positions;
       const int element =
           (token_tile * tile::positions + position) * row_elements + column_tile * tile::lines + line;
-      operand.pairs[position / 2][line] = __byte_perm(two(element & ~1), two((element & ~1) + row_elements),
-                                                      element % 2 == 0 ? 0x5410 : 0x7632);
+      operand.pairs[position / 2][line] =
+          __byte_perm(two<ValueFormat>(element & ~1), two<ValueFormat>((element & ~1) + row_elements),
+                      element % 2 == 0 ? 0x5410 : 0x7632);
     }
     return operand;
   }
 
  private:
-  /// The elements at `element`, which is even, and after it, in the queries' dtype.
+  /// The elements at `element`, which is even, and after it.
+  template <class Wide>
   ONCEJIT_DEVICE u32 two(int element) const {
     if constexpr (bytes == 2) {
       return words[element / 2];
     } else {
-      return Element::template widen_two<Format>(words[element / 4] >> (element % 4 * 8));
+      return Element::template widen_two<Wide>(words[element / 4] >> (element % 4 * 8));
     }
   }
 
@@ -103,7 +139,7 @@ struct Piece<Float16<Format>, Element, head_dim> {
   template <int rows, int width, int lanes, class Token>
   ONCEJIT_DEVICE void load(const Arguments& arguments, const Pages& pages, const Place& place, u32 first,
                            Token token) {
-    ONCEJIT_REQUIRE(place.page.below(arguments.cache.pages),
+    ONCEJIT_REQUIRE(place.page.below(arguments.cache.pages) || place.columns == 0,
                     "paged_attention: a page lies outside the cache");
     const i64 own = offset_in(pages, place.page.low, place.slot, blockIdx.x);
 #pragma unroll
@@ -112,14 +148,15 @@ struct Piece<Float16<Format>, Element, head_dim> {
 #pragma unroll
       for (int row = 0; row < rows; ++row)
         starts[row] = pages.data + shuffle(own, token_tile * tile::size + token(row));
-      load_rows<width, lanes>(arguments, pages, starts, first, words + token_tile * tile_words);
+      load_rows<width, lanes>(arguments, pages, starts, first, place.columns,
+                              words + token_tile * tile_words);
     }
   }
 
-  /// Columns past head_dim are 0.
+  /// Columns from `end` on are 0.
   template <int width, int lanes, int rows>
   static ONCEJIT_DEVICE void load_rows(const Arguments& arguments, const Pages& pages,
-                                       const char* const (&starts)[rows], u32 first, u32* to) {
+                                       const char* const (&starts)[rows], u32 first, u32 end, u32* to) {
     constexpr int count = width * bytes / 4;
     constexpr int vectors = tile_words / count;
     constexpr int row_vectors = vectors / rows;
@@ -130,7 +167,7 @@ struct Piece<Float16<Format>, Element, head_dim> {
         const auto* from =
             reinterpret_cast<const u32*>(starts[i / row_vectors] + first * bytes + ahead * bytes);
         Vector<u32, count> vector{};
-        if (first + ahead < arguments.head_dim) vector = oncejit::load<u32, count>(from);
+        if (first + ahead < end) vector = load_once<count>(from);
 #pragma unroll
         for (int j = 0; j < count; ++j) to[i * count + j] = vector[j];
       }
@@ -147,7 +184,7 @@ struct Piece<Float16<Format>, Element, head_dim> {
         const u32 column = start + i % row_vectors * lanes * width;
         const auto* from =
             reinterpret_cast<const Element*>(starts[i / row_vectors] + column * pages.column_stride);
-        const u32 next = column < arguments.head_dim ? from->bits : 0;
+        const u32 next = column < end ? from->bits : 0;
 #pragma unroll
         for (int j = i * count; j < (i + 1) * count; ++j)
           to[j] = to[j] >> 8 * bytes | (j + 1 < (i + 1) * count ? to[j + 1] : next) << (32 - 8 * bytes);

@@ -4,7 +4,7 @@
 //
 // A row's threads stream over it once for L, keeping a running maximum, and once more for the gradient.
 // Memory bandwidth bounds both. When one launch does both, the second pass runs backwards, to find the row in
-// L2.
+// L2. The gradient alone sums nothing, so the blocks along y can share a row.
 #include "cross_entropy_arguments.hpp"
 #include "rows.cuh"
 
@@ -131,8 +131,10 @@ struct Token {
     const u32 early = alignable ? offset / sizeof(T) : 0;
     const bool ragged = alignable && !(out.vectorized && logits.vectorized);
     Row in = logits;
+    const u32 tiles = (classes + early + tile_width() - 1) / tile_width();
+    const u32 share = (tiles + gridDim.y - 1) / gridDim.y, first_tile = blockIdx.y * share;
 #pragma unroll 1
-    for (u32 tile = (classes + early + tile_width() - 1) / tile_width(); tile-- > 0;) {
+    for (u32 tile = min(first_tile + share, tiles); tile-- > first_tile;) {
       const Columns columns = columns_from(tile * tile_width() - early, classes);
       if (ragged)
         in.vectorized = out.vectorized =
@@ -141,7 +143,7 @@ struct Token {
       if (end > 0) {
         float z[count], gradients[count];
         load(in, columns, z);
-        if (!arguments.measures)
+        if (!arguments.measures && tile > first_tile)
           Tile<T, vectors>::prefetch(in, columns_from((tile - 1) * tile_width(), classes));
 #pragma unroll
         for (int i = 0; i < count; ++i) {

@@ -23,10 +23,14 @@ constexpr int width = portable::decode_step_columns;
 struct Loaded {
   Vector<u32> first{}, second{};  // only f32 needs the second
 
-  ONCEJIT_DEVICE float at(int index, FloatType type) const {
-    if (type == FloatType::f32) return __uint_as_float((index < 4 ? first : second)[index % 4]);
-    return type == FloatType::f16 ? detail::IeeeFormat::widen_half(first[index / 2], index % 2)
-                                  : detail::BrainFormat::widen_half(first[index / 2], index % 2);
+  ONCEJIT_DEVICE Vector<float, width> widened(FloatType type) const {
+    if (type == FloatType::bf16)
+      return convert<float>(Vector<bf16>{{first[0], first[1], first[2], first[3]}});
+    if (type == FloatType::f16) return convert<float>(Vector<f16>{{first[0], first[1], first[2], first[3]}});
+    Vector<float, width> values;
+#pragma unroll
+    for (int i = 0; i < width; ++i) values[i] = __uint_as_float((i < 4 ? first : second)[i % 4]);
+    return values;
   }
 };
 
@@ -54,11 +58,11 @@ struct Reader {
     }
   }
 
-  ONCEJIT_DEVICE float operator[](int index) const { return loaded.at(index, type); }
+  ONCEJIT_DEVICE Vector<float, width> values() const { return loaded.widened(type); }
 };
 
 template <class Element, bool vectorized>
-ONCEJIT_DEVICE void write(char* start, i64 stride, int count, const float (&values)[width]) {
+ONCEJIT_DEVICE void write(char* start, i64 stride, int count, const Vector<float, width>& values) {
   if constexpr (vectorized) {
     Vector<Element, width> vector;
 #pragma unroll
@@ -70,6 +74,22 @@ ONCEJIT_DEVICE void write(char* start, i64 stride, int count, const float (&valu
       if (i < count) *reinterpret_cast<Element*>(start + i * stride) = values[i];
     }
   }
+}
+
+template <class T>
+ONCEJIT_DEVICE void round_to(Vector<float, width>& values) {
+  values = convert<float>(convert<T>(values));
+}
+
+template <class T>
+ONCEJIT_DEVICE void normalize(const Arguments& arguments, Vector<float, width>& values, float inverse_rms,
+                              const Vector<float, width>& weights) {
+#pragma unroll
+  for (int i = 0; i < width; ++i) values[i] *= inverse_rms;
+  if (arguments.round_before_weight) round_to<T>(values);
+#pragma unroll
+  for (int i = 0; i < width; ++i) values[i] *= weights[i] + arguments.weight_offset;
+  round_to<T>(values);
 }
 
 template <class T, class Element, bool vectorized>
@@ -115,24 +135,24 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
   const Reader<vectorized> cos(arguments.cos, position.low, has_angles ? rotated : 0, angle);
   const Reader<vectorized> sin(arguments.sin, position.low, has_angles ? rotated : 0, angle);
 
+  auto values = x.values(), others = y.values();
   float squares = 0;
 #pragma unroll
-  for (int i = 0; i < width; ++i) squares = fmaf(x[i], x[i], squares);
+  for (int i = 0; i < width; ++i) squares = fmaf(values[i], values[i], squares);
 #pragma unroll 1
   for (u32 mask = 1; mask < 1U << arguments.lane_shift; mask *= 2) squares += shuffle_xor(squares, mask);
-  const float inverse_rms = rsqrtf(squares / arguments.head_dim + arguments.eps);
-  const auto normalized = [&](float value, float factor) -> float {
-    if (!normalizes) return value;
-    value *= inverse_rms;
-    return T((arguments.round_before_weight ? float(T(value)) : value) * (factor + arguments.weight_offset));
-  };
-
-  float values[width];
+  if (normalizes) {
+    const float inverse_rms = rsqrtf(fmaf(squares, arguments.inverse_width, arguments.eps));
+    normalize<T>(arguments, values, inverse_rms, x_weight.values());
+    normalize<T>(arguments, others, inverse_rms, y_weight.values());
+  }
+  if (rotated > 0) {
+    const auto cosines = cos.values(), sines = sin.values();
 #pragma unroll
-  for (int i = 0; i < width; ++i) {
-    values[i] = normalized(x[i], x_weight[i]);
-    const float other = normalized(y[i], y_weight[i]);
-    if (i < rotated) values[i] = T(fmaf(values[i], cos[i], (leads(i) ? -other : other) * sin[i]));
+    for (int i = 0; i < width; ++i) {
+      if (vectorized || i < rotated)
+        values[i] = fmaf(values[i], cosines[i], (leads(i) ? -others[i] : others[i]) * sines[i]);
+    }
   }
   __syncthreads();  // in place, a thread overwrites what its partner reads
   if (thread >= arguments.threads) return;
@@ -143,8 +163,11 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
     const auto [page, place] = divide(slot.low, arguments.cache.page_size);
     ONCEJIT_REQUIRE(slot.below(1U << 31) && page < arguments.cache.pages,
                     "decode_step: a slot lies outside the cache");
+    if (scaled || sizeof(Element) == 1) round_to<T>(values);
+    if (scaled) {
 #pragma unroll
-    for (float& value : values) value = scaled ? value / scale : value;
+      for (int i = 0; i < width; ++i) values[i] /= scale;
+    }
     write<Element, vectorized>(pages.data + offset_in(pages, page, place, head) + first * pages.column_stride,
                                pages.column_stride, count, values);
   }

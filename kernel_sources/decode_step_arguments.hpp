@@ -28,6 +28,7 @@ struct DecodeStepArguments {
   u32 first_token;
   u32 threads;
   float eps;
+  float inverse_width;
   float weight_offset;
   bool round_before_weight;
   bool interleaved;

@@ -1,9 +1,9 @@
 // Attention of each sequence's newest tokens over a paged cache: out = softmax(q k^T) v, on the matrix units.
 //
-// Blocks stay resident and take items (attention_plan.cuh). Within one, each warp streams its own tokens
-// through two sets of registers, refilling one while it multiplies the other, and meets the other warps only
-// at the end. Keys and values are read once, so memory bandwidth bounds the speed. A sequence of several
-// splits leaves partial results, which the second kernel joins in order.
+// Blocks stay resident and take items (attention_plan.cuh). Within one, each warp loads its own tokens
+// straight into registers, a step at a time, and meets the other warps only at the end. Keys and values are
+// read once, so memory bandwidth bounds the speed. A sequence of several splits leaves partial results, which
+// the second kernel joins in order.
 #include "attention_results.cuh"
 #include "attention_tokens.cuh"
 
@@ -21,30 +21,31 @@
 using namespace oncejit;
 using namespace oncejit::attention;
 
-// The warps' sums meet in shared memory, this many tiles of columns at a time.
-constexpr int round_tiles = 4;
-constexpr int round_columns = round_tiles * tile::size;
-
-// Weights go to the matrix units times this, since f16 would lose the small ones, and gfx90a all below 2^-14.
-template <class T>
-constexpr float weight_boost = detail::is_same<T, f16> ? 16384 : 1;
-
-template <class T, int head_dim>
+template <class Piece, int head_dim>
 union Staged {
-  tile::Operand<T> queries[warps][head_dim / tile::size][warp_size];
+  typename Piece::Operand queries[warps][head_dim / tile::size][warp_size];
   struct {
-    alignas(16) float sums[item_rows][round_columns + 4];
-    float largest[item_rows];
-    float total[item_rows];
+    alignas(16) float sums[item_rows][Piece::columns + 4];
+    Vector<float, 2> softmax[item_rows];  // largest and total
   } warp_results;
 };
 
+/// Calls `change` with each of a line's values, and its position in the row of tiles.
 template <int count, class Change>
-ONCEJIT_DEVICE void for_each(tile::Sums (&tiles)[count], Change change) {
+ONCEJIT_DEVICE void for_each(tile::Sums (&tiles)[count], int line, Change change) {
 #pragma unroll
-  for (int i = 0; i < count * tile::lines * tile::positions; ++i)
-    change(tiles[i / tile::positions / tile::lines]
-               .values[i / tile::positions % tile::lines][i % tile::positions]);
+  for (int i = 0; i < count * tile::positions; ++i) {
+    change(tiles[i / tile::positions].values[line][i % tile::positions],
+           i / tile::positions * tile::size + tile::position(i % tile::positions));
+  }
+}
+
+ONCEJIT_DEVICE void join_on(tile::Sums& sums, const tile::Sums& more, const Join (&joins)[tile::lines]) {
+#pragma unroll
+  for (int i = 0; i < tile::lines * tile::positions; ++i) {
+    const int line = i / tile::positions, position = i % tile::positions;
+    sums.values[line][position] = joins[line](sums.values[line][position], more.values[line][position]);
+  }
 }
 
 /// One warp's rows over the tokens that it has met.
@@ -52,215 +53,221 @@ template <int head_dim>
 struct Running {
   tile::Sums sums[head_dim / tile::size] = {};
   float largest[tile::lines];
-  float total[tile::lines] = {};  // of this lane's positions
+  float total[tile::lines] = {};
 
   ONCEJIT_DEVICE Running() {
 #pragma unroll
     for (float& each : largest) each = no_logit;
   }
 
-  /// Turns a line's logits into weights, and brings what came before to the same scale.
-  template <int count>
-  ONCEJIT_DEVICE void weigh(int line, tile::Sums (&logits)[count]) {
-    float joint = largest[line];
-#pragma unroll
-    for (const tile::Sums& each : logits) {
-#pragma unroll
-      for (const float logit : each.values[line]) joint = fmaxf(joint, logit);
-    }
-    joint = tile::reduce_line(joint, Max());
-    const float decay = quick_exp(largest[line] - joint);
-    largest[line] = joint;
-    total[line] *= decay;
-#pragma unroll
-    for (tile::Sums& each : logits) {
-#pragma unroll
-      for (float& logit : each.values[line]) total[line] += logit = quick_exp(logit - joint);
-    }
-#pragma unroll
-    for (tile::Sums& each : sums) {
-#pragma unroll
-      for (float& sum : each.values[line]) sum *= decay;
-    }
+  /// Turns a line's logits into weights, and gives what joins their sums on. Unless the step is `lone`, the
+  /// weights already have the joint scale.
+  template <bool lone, int count>
+  ONCEJIT_DEVICE Join weigh(int line, tile::Sums (&logits)[count]) {
+    float own_largest = lone ? no_logit : largest[line], own_total = 0;
+    for_each(logits, line, [&](float logit, int) { own_largest = fmaxf(own_largest, logit); });
+    own_largest = tile::reduce_line(own_largest, Max());
+    for_each(logits, line, [&](float& logit, int) { own_total += logit = quick_exp(logit - own_largest); });
+    const Join join(largest[line], own_largest);
+    largest[line] = join.largest;
+    total[line] = join(total[line], tile::reduce_line(own_total, Sum()));
+    return join;
   }
 };
 
-/// Puts the item's queries in shared memory, as operands with their columns in the keys' order.
-template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void stage_queries(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged) {
+/// The tokens and rows of an item that a warp takes in one go.
+template <class Piece>
+struct Step {
+  int start, end;
+
+  static ONCEJIT_DEVICE u32 row_tile(const Item<Piece>& item) {
+    return warp_id() % (1 << row_shift(item.rows));
+  }
+
+  /// A warp that has nothing to do in an item still takes a step, with no tokens.
+  static ONCEJIT_DEVICE Step first_of(const Item<Piece>& item) {
+    const int start = item.begin + (warp_id() >> row_shift(item.rows)) * item.warp_tokens;
+    return {start, row_tile(item) * tile::size < item.rows ? min(start + item.warp_tokens, item.end) : start};
+  }
+
+  ONCEJIT_DEVICE bool has_tokens() const { return start < end; }
+
+  /// Past the end the last token is read again, with no weight. Unused slots and cells are never touched.
+  ONCEJIT_DEVICE Place place(const Arguments& arguments, const Item<Piece>& of) const {
+    if (!has_tokens()) return {};
+    const auto [cell, slot] =
+        divide(min(start + lane_id() % Piece::tokens, end - 1), arguments.cache.page_size);
+    return {integer_at(arguments.block_table, of.number, cell), slot, arguments.head_dim};
+  }
+};
+
+/// Puts the item's queries in shared memory, as operands with their columns in the keys' order. Rows do not
+/// mix, so those that do not exist may hold anything.
+template <class Piece, int head_dim>
+ONCEJIT_DEVICE void stage_queries(const Arguments& arguments, const Item<Piece>& item,
+                                  Staged<Piece, head_dim>& staged) {
   const Heads& q = arguments.q;
 #pragma unroll 1
-  for (u32 row_tile = 0; row_tile * tile::size < item.rows; ++row_tile) {
+  for (u32 line = 0; tile::line(line) < item.rows; ++line) {
+    const u32 row = tile::line(line);
+    const char* head =
+        head_at(q, item.sequence.first_query + item.query(arguments, row), item.head(arguments, row));
+    constexpr int turns = head_dim / tile::size / warps;
+    u32 bits[turns][tile::positions];
 #pragma unroll
-    for (int turn = 0; turn < head_dim / tile::size / warps; ++turn) {
-      const int column_tile = turn * warps + warp_id();
-      const u32 first = opaque(Piece::key_column(column_tile));
-      tile::Operand<T> operand{};
+    for (int turn = 0; turn < turns; ++turn) {
+      const u32 first = opaque(Piece::key_column(turn * warps + warp_id()));
 #pragma unroll
-      for (int i = 0; i < tile::lines * tile::positions; ++i) {
-        const int line = i / tile::positions, position = i % tile::positions;
-        const u32 row = row_tile * tile::size + tile::line(line);
-        const char* head =
-            head_at(q, item.sequence.first_query + item.query(arguments, row), item.head(arguments, row));
-        const bool exists = row < item.rows && first + position < arguments.head_dim;
-        const u32 bits =
-            exists ? *reinterpret_cast<const u16*>(head + (first + position) * q.column_stride) : 0;
-        operand.pairs[position / 2][line] |= bits << (position % 2 * 16);
+      for (int i = 0; i < tile::positions; ++i) {
+        const char* place = head + first * q.column_stride + i * q.column_stride;
+        bits[turn][i] = first + i < arguments.head_dim ? *reinterpret_cast<const u16*>(place) : 0;
       }
-      staged.queries[row_tile][column_tile][lane_id()] = operand;
+    }
+#pragma unroll
+    for (int turn = 0; turn < turns; ++turn) {
+      auto& operand = staged.queries[line / tile::lines][turn * warps + warp_id()][lane_id()];
+#pragma unroll
+      for (int i = 0; i < tile::positions; i += 2)
+        operand.pairs[i / 2][line % tile::lines] = bits[turn][i] | bits[turn][i + 1] << 16;
     }
   }
 }
 
-template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void stream_tokens(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged,
-                                  Running<head_dim>& running) {
-  const int shift = row_shift(item.rows);
-  const u32 row_tile = warp_id() % (1 << shift);
-  const int stride = (warps >> shift) * Piece::tokens;
-  const int end = min(item.split_start(item.split + 1), item.newest(arguments, item.rows - 1) + 1);
-  int start =
-      max(item.split_start(item.split), item.oldest(arguments, 0)) + (warp_id() >> shift) * Piece::tokens;
-  if (row_tile * tile::size >= item.rows) start = end;
-
-  // Past the end the last token is read again, with no weight. Unused slots and cells are never touched.
-  const auto place_of = [&](int first) {
-    const auto [cell, slot] =
-        divide(min(first + lane_id() % Piece::tokens, end - 1), arguments.cache.page_size);
-    return Place{integer_at(arguments.block_table, item.number, cell), slot};
-  };
-  // A step is its parts of keys, then its parts of values. Each is loaded two turns before it is used.
-  constexpr int turns = 2 * Piece::parts;
-  Piece pieces[2];
-  const auto refill = [&](int turn, const Place& place) __attribute__((always_inline)) {
-    if (turn < Piece::parts) {
-      pieces[turn % 2].load_keys(arguments, place, turn);
-    } else {
-      pieces[turn % 2].load_values(arguments, place, turn - Piece::parts);
-    }
-  };
-  Place place{}, next{};
-  if (start < end) {
-    place = place_of(start);
-    next = place_of(start + stride);
-    refill(0, place);
-    refill(1, place);
+/// A step is its parts of keys, then its parts of values. Each is loaded two turns before it is used.
+template <class Piece>
+ONCEJIT_DEVICE void load_turn(const Arguments& arguments, const Place& place, int turn, Piece (&pieces)[2]) {
+  if (turn < Piece::parts) {
+    pieces[turn % 2].load_keys(arguments, place, turn);
+  } else if (turn < 2 * Piece::parts) {
+    pieces[turn % 2].load_values(arguments, place, turn - Piece::parts);
   }
-  const float scale = arguments.scale * float_at(arguments.cache.keys.scales, blockIdx.x, 1);
-  stage_queries<Piece>(arguments, item, staged);
-  __syncthreads();
+}
 
-#pragma unroll 1
-  for (; start < end; start += stride) {
-    const auto advance = [&](int turn) __attribute__((always_inline)) {
-      if (turn + 2 == turns) place = next;
-      if (turn + 1 == turns) next = place_of(start + 2 * stride);
-      if (turn + 2 < turns || start + stride < end) refill((turn + 2) % turns, place);
-    };
-
-    tile::Sums logits[Piece::token_tiles] = {};
+template <class Piece, int head_dim>
+ONCEJIT_DEVICE void attend(const Arguments& arguments, const Item<Piece>& item, int start, const Place& place,
+                           float scale, const Staged<Piece, head_dim>& staged, Piece (&pieces)[2],
+                           Running<head_dim>& running) {
+  const u32 row_tile = Step<Piece>::row_tile(item);
+  tile::Sums logits[Piece::token_tiles] = {};
 #pragma unroll
-    for (int part = 0; part < Piece::parts; ++part) {
+  for (int part = 0; part < Piece::parts; ++part) {
 #pragma unroll
-      for (int column = 0; column < Piece::column_tiles; ++column) {
-        const tile::Operand<T> queries =
-            staged.queries[row_tile][part * Piece::column_tiles + column][lane_id()];
+    for (int column = 0; column < Piece::column_tiles; ++column) {
+      const auto queries = staged.queries[row_tile][part * Piece::column_tiles + column][lane_id()];
 #pragma unroll
-        for (int i = 0; i < Piece::token_tiles; ++i)
-          tile::multiply_add(logits[i], queries, pieces[part % 2].keys(i, column));
-      }
-      advance(part);
+      for (int i = 0; i < Piece::token_tiles; ++i)
+        tile::multiply_add(logits[i], queries, pieces[part % 2].keys(i, column));
     }
+    load_turn(arguments, place, part + 2, pieces);
+  }
 
-    for_each(logits, [&](float& logit) { logit *= scale; });
+  const bool masked = start < item.common_begin || start + Piece::tokens > item.common_end;
+  typename Piece::Weights weights[Piece::token_tiles] = {};
+  Join joins[tile::lines] = {};
+#pragma unroll
+  for (int line = 0; line < tile::lines; ++line) {
+    if (line > 0 && row_tile * tile::size + line * tile::line_lanes >= item.rows) break;
+    for_each(logits, line, [&](float& logit, int) { logit *= scale; });
     if (arguments.softcap != 0)
-      for_each(logits, [&](float& logit) { logit = arguments.softcap * tanhf(logit); });
-    tile::Operand<T> weights[Piece::token_tiles];
-#pragma unroll
-    for (int line = 0; line < tile::lines; ++line) {
+      for_each(logits, line, [&](float& logit, int) { logit = arguments.softcap * tanhf(logit); });
+    if (masked) {
       const u32 row = row_tile * tile::size + tile::line(line);
-      const int oldest = item.oldest(arguments, row), newest = min(item.newest(arguments, row), end - 1);
-#pragma unroll
-      for (int i = 0; i < Piece::token_tiles * tile::positions; ++i) {
-        float& logit = logits[i / tile::positions].values[line][i % tile::positions];
-        const int token = start + i / tile::positions * tile::size + tile::position(i % tile::positions);
-        if (token < oldest || token > newest) logit = minus_infinity();
-      }
-      running.weigh(line, logits);
-#pragma unroll
-      for (int i = 0; i < Piece::token_tiles * tile::positions; i += 2) {
-        const float* two = &logits[i / tile::positions].values[line][i % tile::positions];
-        weights[i / tile::positions].set_two(line, i % tile::positions, two[0] * weight_boost<T>,
-                                             two[1] * weight_boost<T>);
-      }
+      const int oldest = item.oldest(arguments, row), newest = min(item.newest(arguments, row), item.end - 1);
+      for_each(logits, line, [&](float& logit, int position) {
+        if (start + position < oldest || start + position > newest) logit = minus_infinity();
+      });
     }
+    joins[line] = running.template weigh<Piece::lone_steps>(line, logits);
+#pragma unroll
+    for (int i = 0; i < Piece::token_tiles * tile::positions; i += 2) {
+      const float* two = &logits[i / tile::positions].values[line][i % tile::positions];
+      weights[i / tile::positions].set_two(line, i % tile::positions, two[0] * Piece::weight_boost,
+                                           two[1] * Piece::weight_boost);
+    }
+  }
 
 #pragma unroll
-    for (int part = 0; part < Piece::parts; ++part) {
+  for (int part = 0; part < Piece::parts; ++part) {
 #pragma unroll
-      for (int column = 0; column < Piece::column_tiles; ++column) {
+    for (int column = 0; column < Piece::column_tiles; ++column) {
+      tile::Sums& sums = running.sums[part * Piece::column_tiles + column];
+      tile::Sums own{};
+      if constexpr (!Piece::lone_steps) join_on(sums, own, joins);
 #pragma unroll
-        for (int i = 0; i < Piece::token_tiles; ++i) {
-          tile::multiply_add(running.sums[part * Piece::column_tiles + column], weights[i],
-                             pieces[(Piece::parts + part) % 2].values(i, column));
-        }
+      for (int i = 0; i < Piece::token_tiles; ++i) {
+        tile::multiply_add(Piece::lone_steps ? own : sums, weights[i],
+                           pieces[(Piece::parts + part) % 2].values(i, column));
       }
-      advance(Piece::parts + part);
+      if constexpr (Piece::lone_steps) join_on(sums, own, joins);
     }
+    load_turn(arguments, place, Piece::parts + part + 2, pieces);
   }
 }
 
-/// Joins the warps that share a row, in order, into the output or into the split's partial result.
-template <class Piece, class T, int head_dim>
-ONCEJIT_DEVICE void finish(const Arguments& arguments, const Item& item, Staged<T, head_dim>& staged,
-                           const Running<head_dim>& running) {
-  constexpr int run = round_tiles * tile::lines;  // adjacent columns that one round has of each line lane
+/// Joins the warps that share a row, in order, into the output or into the item's partial result.
+template <class Piece, int head_dim>
+ONCEJIT_DEVICE void finish(const Arguments& arguments, const Item<Piece>& item,
+                           Staged<Piece, head_dim>& staged, const Running<head_dim>& running) {
+  constexpr int run = Piece::column_tiles * tile::lines;  // the columns that a part has of each line lane
   auto& results = staged.warp_results;
 #pragma unroll
-  for (int round = 0; round < head_dim / round_columns; ++round) {
+  for (int part = 0; part < Piece::parts; ++part) {
     __syncthreads();
 #pragma unroll
     for (int line = 0; line < tile::lines; ++line) {
+      if (line > 0 && line * tile::line_lanes >= item.rows) break;
       const int own = warp_id() * tile::size + tile::line(line);
-      if (round == 0) {
-        const float total = tile::reduce_line(running.total[line], Sum());
-        if (tile::position_lane() == 0)
-          results.largest[own] = running.largest[line], results.total[own] = total;
-      }
+      if (part == 0 && tile::position_lane() == 0)
+        results.softmax[own] = {{running.largest[line], running.total[line]}};
 #pragma unroll
-      for (int i = 0; i < round_tiles * tile::positions; ++i) {
+      for (int i = 0; i < Piece::column_tiles * tile::positions; ++i) {
         const int column_tile = i / tile::positions;
         const u32 position = tile::position(i % tile::positions);
         results.sums[own][position % tile::line_lanes * run + column_tile * tile::lines +
                           position / tile::line_lanes] =
-            running.sums[round * round_tiles + column_tile].values[line][i % tile::positions] *
-            (1 / weight_boost<T>);
+            running.sums[part * Piece::column_tiles + column_tile].values[line][i % tile::positions];
       }
     }
     __syncthreads();
 
-    const u32 staged_column = opaque(threadIdx.x) * 4 % round_columns;
-    const u32 column = Piece::value_column(staged_column / run, round * run + staged_column % run);
+    const u32 staged_column = opaque(threadIdx.x) * 4 % Piece::columns;
+    const u32 column = part * Piece::columns + Piece::value_column(staged_column / run, staged_column % run);
 #pragma unroll 1
-    for (u32 row = threadIdx.x * 4 / round_columns;
+    for (u32 row = threadIdx.x * 4 / Piece::columns;
          row < item.rows && column + portable::attention_sector < arguments.part_floats;
-         row += threads * 4 / round_columns) {
-      Part part;
-#pragma unroll 1
-      for (u32 source = row; source < item_rows; source += tile::size << row_shift(item.rows))
-        part.add({load<float, 4>(&results.sums[source][staged_column]), results.largest[source],
-                  results.total[source]});
-      if (item.sequence.splits == 1) {
-        write_output<T>(arguments, item.sequence.first_query + item.query(arguments, row),
-                        item.head(arguments, row), column, part);
+         row += threads * 4 / Piece::columns) {
+      Part whole;
+#pragma unroll
+      for (int i = 0; i < warps; ++i) {
+        const u32 source = row + (i * tile::size << row_shift(item.rows));
+        if (source >= item_rows) continue;
+        const auto softmax = results.softmax[source];
+        whole.add({load<float, 4>(&results.sums[source][staged_column]), softmax[0], softmax[1]});
+      }
+      const u32 query = item.query(arguments, row), head = item.head(arguments, row);
+      if (item.sequence.parts == 1) {
+        write_output<Piece>(arguments, item.sequence.first_query + query, head, column, whole);
       } else {
-        float* parts = first_part(arguments, item.sequence, item.number, item.query(arguments, row),
-                                  item.head(arguments, row));
-        store_part(parts + item.split * arguments.part_floats, column, part);
+        store_part(first_part(arguments, item.sequence.parts, item.number, query, head) +
+                       item.part * arguments.part_floats,
+                   column, whole);
       }
     }
   }
   __syncthreads();
+}
+
+/// Starts on what the blocks need before their first keys. It covers a small batch, where the wait shows.
+ONCEJIT_DEVICE void prefetch_small_inputs(const Arguments& arguments) {
+  const u32 row = blockIdx.y, thread = blockIdx.x * threads + threadIdx.x;
+  if (row >= arguments.sequences) return;
+  const Integers& table = arguments.block_table;
+  if (thread < arguments.sequences)
+    prefetch(arguments.seq_lens.data + thread * arguments.seq_lens.row_stride);
+  if (thread * 8 < divide(arguments.longest, arguments.cache.page_size).whole)
+    prefetch(table.data + row * table.row_stride + thread * 8 * table.column_stride);
+  if (row < arguments.tokens && thread / 8 < arguments.heads.value && thread % 8 * 32 < arguments.head_dim)
+    prefetch(head_at(arguments.q, row, thread / 8) + thread % 8 * 32 * arguments.q.column_stride);
 }
 
 // CDNA's shared memory holds the widest queries only once.
@@ -271,21 +278,46 @@ constexpr int resident_blocks = warp_size == 64 && head_dim > 128 ? 1 : portable
 template <class T, class Cache, int head_dim>
 __global__ void __launch_bounds__(threads, resident_blocks<head_dim>)
     paged_attention(const __grid_constant__ Arguments arguments) {
-  using Element = typename CacheElement<T, Cache>::Type;
-  using Loaded = Piece<T, Element, head_dim>;
-  __shared__ Staged<T, head_dim> staged;
-  __shared__ Item item;
+  using Loaded = Piece<T, typename CacheElement<T, Cache>::Type, head_dim>;
+  __shared__ Staged<Loaded, head_dim> staged;
+  __shared__ Item<Loaded> items[2];
+  prefetch_small_inputs(arguments);
   wait_for_previous_kernel();
-  release_next_kernel();
 
-  find_first(item, arguments, sizeof(Element));
+  const float scale = arguments.scale * float_at(arguments.cache.keys.scales, blockIdx.x, 1);
+  find_first(items[0], arguments);
+  if (items[0].rows == 0) return;
+  auto step = Step<Loaded>::first_of(items[0]);
+  Place place = step.place(arguments, items[0]);
+  Loaded pieces[2];
+  const auto start_loading = [&]() __attribute__((always_inline)) {
+    load_turn(arguments, place, 0, pieces);
+    load_turn(arguments, place, 1, pieces);
+  };
+  start_loading();
+
 #pragma unroll 1
-  while (item.cost_left > 0) {
-    Running<head_dim> running;
-    stream_tokens<Loaded>(arguments, item, staged, running);
-    finish<Loaded>(arguments, item, staged, running);
-    if (threadIdx.x == 0) item.advance(arguments, sizeof(Element));
+  for (u32 turn = 0; items[turn].rows > 0; turn ^= 1) {
+    const auto &item = items[turn], &following = items[turn ^ 1];
+    if (threadIdx.x == 0) items[turn ^ 1] = item.following(arguments);
+    stage_queries(arguments, item, staged);
     __syncthreads();
+    Running<head_dim> running;
+#pragma unroll 1
+    for (bool last = false; !last;) {
+      const int start = step.start;
+      step.start += Loaded::tokens;
+      last = !step.has_tokens();
+      if (last) step = Step<Loaded>::first_of(following);
+      const Place next = step.place(arguments, last ? following : item);
+      attend(arguments, item, start, place, scale, staged, pieces, running);
+      place = next;
+      if (last && following.rows == 0) break;
+      start_loading();  // so one item gives way to the next while that one's tokens are on their way
+    }
+    // Were the merge let go sooner, its blocks would crowd the first multiprocessors to come free.
+    if (following.rows == 0) release_next_kernel();
+    finish(arguments, item, staged, running);
   }
 }
 
@@ -300,40 +332,48 @@ ONCEJIT_DEVICE u32 sequence_of(const Arguments& arguments, u32 token) {
   return low;
 }
 
-// A thread takes four columns of one head of one token.
+// Four columns of one head of one token go to 2^`lane_shift` threads, which load a batch of partial results
+// each. The batches are joined in the same order for any number of threads.
 template <class T, class Cache, int head_dim>
-__global__ void __launch_bounds__(portable::attention_merge_threads)
-    paged_attention_merge(const __grid_constant__ Arguments arguments, u32 first_token, u32 count) {
-  constexpr u32 batch = 16;  // loaded together, since nothing else here hides their latency
+__global__ void __launch_bounds__(portable::attention_merge_threads, 4)
+    paged_attention_merge(const __grid_constant__ Arguments arguments, u32 first_token, u32 count,
+                          u32 lane_shift) {
+  using Loaded = Piece<T, typename CacheElement<T, Cache>::Type, head_dim>;
   const u32 thread = min(blockIdx.x * portable::attention_merge_threads + threadIdx.x, count);
-  const auto [row, quad] = divide(thread, arguments.quads);
+  const u32 lanes = 1U << lane_shift, lane = threadIdx.x % lanes;
+  const auto [row, quad] = divide(thread >> lane_shift, arguments.quads);
   const u32 token = first_token + divide(row, arguments.heads).whole,
             head = divide(row, arguments.heads).rest;
 
   // The first kernel has waited for whatever wrote the lengths, so they can be read while it runs.
   const float* parts = nullptr;
-  u32 splits = thread < count ? 0 : 1;
+  u32 part_count = 0, batch = portable::attention_merge_batch;
+  bool writes = thread < count && lane == 0;
   if (const u32 number = sequence_of(arguments, token); thread < count && number < arguments.sequences) {
-    const Sequence sequence(arguments, number, sizeof(typename CacheElement<T, Cache>::Type));
-    parts = first_part(arguments, sequence, number, token - sequence.first_query, head);
-    splits = sequence.splits;
+    const Sequence<Loaded> sequence(arguments, number);
+    parts = first_part(arguments, sequence.parts, number, token - sequence.first_query, head);
+    part_count = sequence.parts > 1 ? sequence.parts : 0;
+    if (sequence.stretch_shift > 0) batch = warps;  // a split's; its few splits are then joined as one batch
+    writes = writes && part_count > 0;
   }
+  const u32 batches = warp_reduce(divide_up(part_count, batch), Max());
   wait_for_previous_kernel();
   release_next_kernel();
-  if (splits == 1) return;
 
   Part whole;
 #pragma unroll 1
-  for (u32 first = 0; first < splits; first += batch) {
-    Part loaded[batch];
+  for (u32 first = 0; first < batches; first += lanes) {
+    Part loaded[portable::attention_merge_batch], own;
 #pragma unroll
-    for (u32 i = 0; i < batch; ++i) {
-      if (first + i < splits) loaded[i] = load_part(parts + (first + i) * arguments.part_floats, quad * 4);
+    for (u32 i = 0; i < portable::attention_merge_batch; ++i) {
+      const u32 part = (first + lane) * batch + i;
+      if (i < batch && part < part_count)
+        loaded[i] = load_part(parts + part * arguments.part_floats, quad * 4);
     }
 #pragma unroll
-    for (u32 i = 0; i < batch; ++i) {
-      if (first + i < splits) whole.add(loaded[i]);
-    }
+    for (const Part& each : loaded) own.add(each);
+#pragma unroll 1
+    for (u32 i = 0; i < min(lanes, batches - first); ++i) whole.add(own.shuffled(lane_id() - lane + i));
   }
-  write_output<T>(arguments, token, head, quad * 4, whole);
+  if (writes) write_output<Loaded>(arguments, token, head, quad * 4, whole);
 }

@@ -114,7 +114,7 @@ ONCEJIT_DEVICE void write_weight_part(const RmsNormBackward& arguments, const fl
     for (u32 column = thread_in_block(); column < step && first + column < columns;
          column += blockDim.x * blockDim.y) {
       float total = 0;
-#pragma unroll 1
+#pragma unroll 8
       for (u32 y = 0; y < blockDim.y; ++y) total += staged[y * step + column];
       arguments.weight_parts[static_cast<u64>(blockIdx.x) * columns + first + column] = total;
     }
@@ -154,6 +154,10 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
     const bool adds = arguments.sum_gradient.data != nullptr && !arguments.only_sums;
     result.load(row_at(space, arguments.sum_gradient, row),
                 {columns.first, columns.step, adds ? columns.end : 0});
+    if (const u32 next = row + rows_at_once; next < space.count) {
+      Tile<T, vectors>::prefetch(row_at(space, common.x, next), columns);
+      Tile<T, vectors>::prefetch(row_at(space, arguments.out_gradient, next), columns);
+    }
     const auto weighted = [&](int i, int j) {
       return upstream[i][j] * (weight[i][j] + common.weight_offset);
     };

@@ -188,6 +188,15 @@ template <class T, bool interleaved>
 ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& rows, u32 lane, u32 pairs) {
   const RopeOperand& operand = rows.operand;
   const Columns columns(arguments, lane, pairs, interleaved, arguments.backward);
+  // Two elements at a time are too few to keep the memory busy.
+  const char* in = rows.in + columns.x * operand.in.column_stride;
+  const char* ahead = rows.in + (lane % 2 == 0 ? columns.x : columns.y) * operand.in.column_stride;
+#pragma unroll 1
+  for (u32 head = rows.head; head < operand.heads; head += operand.groups) {
+    prefetch(ahead);
+    ahead += operand.groups * operand.in.head_stride;
+  }
+
   Angles angles{};
   if (columns.rotated) {
     angles = {read_float(rows.cos + columns.x_cos * arguments.cos.column_stride, arguments.table_type),
@@ -196,7 +205,6 @@ ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& row
               read_float(rows.sin + columns.y_sin * arguments.sin.column_stride, arguments.table_type)};
   }
 
-  const char* in = rows.in + columns.x * operand.in.column_stride;
   char* out = rows.out + columns.x * operand.out.column_stride;
   const int to_y = static_cast<int>(columns.y - columns.x);
 #pragma unroll 1

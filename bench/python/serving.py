@@ -90,7 +90,9 @@ class Batch:
             mask = (age >= 0) & (age < (shape.window or len(tokens)))
             inputs = (each.double() for each in (self.q[rows].transpose(0, 1), *self.unpaged(number)))
             true = scaled_dot_product_attention(*inputs, mask, enable_gqa=True).transpose(0, 1)
-            if not (out[rows] - true).norm() < 0.01 * true.norm():
+            # With an 8-bit cache, XQA rounds the queries and the weights to 8 bits too.
+            tolerance = 0.1 if name == "XQA" and shape.cache_dtype.itemsize == 1 else 0.01
+            if not (out[rows] - true).norm() < tolerance * true.norm():
                 raise RuntimeError(f"{shape.title}: a wrong result from {name}")
 
 

@@ -9,16 +9,6 @@
 namespace oncejit::python {
 namespace {
 
-bool is_contiguous(const ops::Tensor& tensor) {
-  bool dense = true;
-  std::int64_t count = 1;
-  for (int i = tensor.rank - 1; i >= 0; --i) {
-    dense = dense && (tensor.shape[i] == 1 || tensor.strides[i] == count);
-    count *= tensor.shape[i];
-  }
-  return dense || count == 0;
-}
-
 std::string describe_device(const Device& device) {
   if (device.platform == Platform::host) return "the CPU";
   return (device.platform == Platform::hip ? "AMD GPU " : "GPU ") + std::to_string(device.index);
@@ -33,7 +23,7 @@ class ArrayArguments {
   Argument take(nb::handle array) {
     bool read_only = false;
     const ops::Tensor tensor = tensor_from(array, read_only);
-    if (!strided_ && !is_contiguous(tensor)) {
+    if (!strided_ && !ops::is_dense(tensor)) {
       refuse("this " + to_string(tensor) +
              " is not contiguous, and a kernel gets only its address; give a "
              "contiguous copy, or pass its strides too and launch with strided=True");

@@ -78,6 +78,13 @@ void Checks::floating(Named input) const {
   }
 }
 
+void Checks::optional_floats(Named list, std::int64_t count) const {
+  if (!list.tensor) return;
+  floating(list);
+  if (list.tensor.rank != 1 || list.tensor.shape[0] != count)
+    refuse("{} is {}, but must be [{}]", list.name, to_string(list.tensor), count);
+}
+
 void Checks::alike(Named input, Named model) const {
   if (!same_shape(input.tensor, model.tensor) || (model.tensor && input.tensor.dtype != model.tensor.dtype)) {
     refuse("{} is {}, but must be like {}, which is {}", input.name, to_string(input.tensor), model.name,
@@ -93,15 +100,6 @@ void Checks::dense_floats(Named input, std::int64_t count) const {
   if (!input.tensor || input.tensor.dtype != f32 || input.tensor.size() < count || !is_dense(input.tensor)) {
     refuse("{} is {}, but must be dense f32 with room for {}", input.name, to_string(input.tensor), count);
   }
-}
-
-bool is_dense(const Tensor& tensor) {
-  std::int64_t expected = 1;
-  for (int i = tensor.rank - 1; i >= 0; --i) {
-    if (tensor.shape[i] > 1 && tensor.strides[i] != expected) return tensor.size() == 0;
-    expected *= tensor.shape[i];
-  }
-  return true;
 }
 
 Device Checks::common_device(std::initializer_list<Named> tensors) const {

@@ -28,6 +28,8 @@ class Checks {
 
   /// f16, bf16 or f32.
   void floating(Named input) const;
+  /// Absent, or one of those and `[count]`.
+  void optional_floats(Named list, std::int64_t count) const;
   /// Of one dtype and one shape.
   void alike(Named input, Named model) const;
 
@@ -48,9 +50,6 @@ class Checks {
  private:
   std::string_view operation_;
 };
-
-/// Whether its elements lie in order with no gaps.
-bool is_dense(const Tensor& tensor);
 
 /// Whether each run of `count` elements along the last dimension, from a multiple of `count`, can be moved in
 /// aligned accesses of up to 16 bytes. True for no tensor.

@@ -82,6 +82,11 @@ void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_
   launch.block =
       loss && gradient ? row_block(divide_up(tiles, 4), 128) : row_block(divide_up(tiles, 16), 128, 256);
   launch.grid = divide_up(packed.rows, launch.block.y);
+  if (!loss) {
+    constexpr std::int64_t blocks_wanted = 8192;
+    const std::int64_t most = std::max<std::int64_t>(tiles / launch.block.x / 4, 1);
+    launch.grid.y = std::min(divide_up(blocks_wanted, std::max<std::int64_t>(launch.grid.x, 1)), most);
+  }
   launch.overlap = true;
   kernel.launch(launch, packed);
 }

@@ -20,8 +20,8 @@ void check_shapes(const DecodeStepArguments& given) {
   step_checks.alike({"k", given.k}, {"q with the cache's heads", keys});
   step_checks.alike({"v", given.v}, {"k", given.k});
   step_checks.alike({"q_out", given.q_out}, {"q", q});
-  check_optional_floats(step_checks, {"q_weight", given.q_weight}, q.shape[2]);
-  check_optional_floats(step_checks, {"k_weight", given.k_weight}, q.shape[2]);
+  step_checks.optional_floats({"q_weight", given.q_weight}, q.shape[2]);
+  step_checks.optional_floats({"k_weight", given.k_weight}, q.shape[2]);
   if (given.cos.rank != 2) step_checks.refuse("cos is {}, but must be [rows, width]", to_string(given.cos));
   check_integers(step_checks, {"positions", given.positions}, q.shape[0]);
   check_integers(step_checks, {"slots", given.slots}, q.shape[0]);
@@ -94,6 +94,7 @@ void DecodeStep::forward(const DecodeStepArguments& arguments) const {
       .table_rows = narrow(std::min(cos.shape[0], most_indices)),
       .lane_shift = lane_shift,
       .eps = arguments.eps,
+      .inverse_width = 1 / static_cast<float>(q.shape[2]),
       .weight_offset = arguments.rounding == Rounding::gemma ? 1.0F : 0.0F,
       .round_before_weight = arguments.rounding == Rounding::llama,
       .interleaved = arguments.interleaved,

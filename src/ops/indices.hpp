@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <limits>
 
-#include <oncejit/dtype.hpp>
+#include <oncejit/ops/tensor.hpp>
 #include <oncejit/platform.hpp>
 
 namespace oncejit::ops {
@@ -26,6 +26,13 @@ inline portable::Divisor divisor_of(std::int64_t value) {
 constexpr portable::FloatType float_type_of(DType dtype) { return static_cast<portable::FloatType>(dtype); }
 static_assert(float_type_of(f16) == portable::FloatType::f16 &&
               float_type_of(f32) == portable::FloatType::f32);
+
+/// In bytes. It is 0 for a dimension that the tensor lacks or has once, so that one value serves every index.
+inline std::int64_t stride_of(const Tensor& tensor, int dimension) {
+  return dimension >= 0 && dimension < tensor.rank && tensor.shape[dimension] != 1
+             ? tensor.byte_stride(dimension)
+             : 0;
+}
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
 

@@ -13,16 +13,30 @@ constexpr Checks attention_checks("paged_attention");
 constexpr std::int64_t most_tokens = portable::attention_most_tokens - 1;
 constexpr std::int64_t sector = portable::attention_sector;
 
+/// Up to this many tokens for all key heads together, whole splits would leave most of a large GPU idle.
+constexpr std::int64_t few_tokens = 65536;
+/// About what a large GPU holds of the merge's threads.
+constexpr std::int64_t merge_threads_wanted = 1 << 17;
+
 /// The room for partial results.
 struct Parts {
   explicit Parts(const PagedAttentionArguments& given)
       : longest(std::min(std::min(given.block_table.shape[1], most_tokens) * given.cache.k.shape[1],
                          most_tokens)),
         floats((divide_up(given.q.shape[2], sector) + 1) * sector) {
-    const std::int64_t splits = divide_up(longest, portable::attention_least_split);
+    const std::int64_t sequences = given.block_table.shape[0];
+    longest_by_stretch =
+        std::min(few_tokens / std::max<std::int64_t>(sequences * given.cache.k.shape[2], 1), longest);
+    const std::int64_t stretches =
+        longest_by_stretch > portable::attention_stretch
+            ? divide_up(longest_by_stretch, portable::attention_warps * portable::attention_stretch) *
+                  portable::attention_warps
+            : 1;
+    const std::int64_t for_a_query = std::max(divide_up(longest, portable::attention_least_split), stretches);
     const std::int64_t queries = given.query_offsets ? given.q.shape[0] : 1;
-    per_head = splits > 1 ? std::min<std::int64_t>(splits * queries, portable::attention_most_parts) : 0;
-    size = given.block_table.shape[0] * given.q.shape[1] * per_head * floats;
+    const std::int64_t most = portable::attention_most_parts / (queries > 1 ? 1 : 2);
+    per_head = for_a_query > 1 ? std::min(for_a_query * queries, most) : 0;
+    size = sequences * given.q.shape[1] * per_head * floats;
   }
 
   /// With room to start on a sector.
@@ -30,6 +44,7 @@ struct Parts {
 
   std::int64_t longest;
   std::int64_t floats;
+  std::int64_t longest_by_stretch;
   std::int64_t per_head;
   std::int64_t size;
 };
@@ -58,7 +73,7 @@ void check_rest(const PagedAttentionArguments& given) {
   check_integers(attention_checks, {"seq_lens", given.seq_lens}, sequences);
   if (given.query_offsets)
     check_integers(attention_checks, {"query_offsets", given.query_offsets}, sequences + 1);
-  check_optional_floats(attention_checks, {"sinks", given.sinks}, q.shape[1]);
+  attention_checks.optional_floats({"sinks", given.sinks}, q.shape[1]);
   attention_checks.alike({"out", given.out}, {"q", q});
   if (lse)
     attention_checks.alike({"log_sum_exp", lse},
@@ -145,6 +160,7 @@ void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
       .tokens = narrow(tokens),
       .head_dim = narrow(head_dim),
       .longest = narrow(parts.longest),
+      .longest_by_stretch = narrow(parts.longest_by_stretch),
       .window = narrow(std::min(arguments.window.value_or(most_tokens), most_tokens)),
       .heads = divisor_of(heads),
       .group = divisor_of(heads / kv_heads),
@@ -159,21 +175,25 @@ void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
   const int blocks = head_dim <= 64 ? portable::attention_blocks<64> : portable::attention_blocks<256>;
   const std::int64_t shares =
       std::max<std::int64_t>(std::int64_t{info.multiprocessors} * blocks / kv_heads, 1);
-  chosen.launch({.grid = {tokens > 0 ? kv_heads : 0, shares},
+  chosen.launch({.grid = {tokens > 0 ? kv_heads : 0, shares * portable::attention_waves},
                  .block = portable::attention_warps * info.warp_size,
                  .stream = arguments.stream,
                  .device = device,
                  .overlap = true},
                 packed);
   if (parts.size == 0 && !arguments.query_offsets) return;  // no split to join, and no padding to clear
-  launch_in_parts(tokens, heads * quads, [&](std::uint32_t first_token, std::uint32_t threads) {
+  std::uint32_t lane_shift = 0;
+  while (lane_shift < 3 && std::int64_t{portable::attention_warps} << lane_shift < parts.per_head &&
+         tokens * heads * quads << (lane_shift + 1) <= merge_threads_wanted)
+    ++lane_shift;
+  launch_in_parts(tokens, heads * quads << lane_shift, [&](std::uint32_t first_token, std::uint32_t threads) {
     chosen.entry("paged_attention_merge")
         .launch({.grid = divide_up(threads, portable::attention_merge_threads),
                  .block = portable::attention_merge_threads,
                  .stream = arguments.stream,
                  .device = device,
                  .overlap = true},
-                packed, first_token, threads);
+                packed, first_token, threads, lane_shift);
   });
 }
 

@@ -5,10 +5,6 @@
 namespace oncejit::ops {
 namespace {
 
-std::int64_t stride_of(const Tensor& tensor, int dimension) {
-  return dimension >= 0 && dimension < tensor.rank ? tensor.byte_stride(dimension) : 0;
-}
-
 void check_scale(const Checks& checks, Named scale, std::int64_t kv_heads) {
   const Tensor& given = scale.tensor;
   if (given && (given.dtype != f32 || (given.size() != 1 && (given.rank != 1 || given.size() != kv_heads)))) {
@@ -61,13 +57,6 @@ void check_integers(const Checks& checks, Named list, std::int64_t count) {
     checks.refuse("{} is {}, but must be i32 or i64, and [{}]", list.name, to_string(given), count);
 }
 
-void check_optional_floats(const Checks& checks, Named list, std::int64_t count) {
-  if (!list.tensor) return;
-  checks.floating(list);
-  if (list.tensor.rank != 1 || list.tensor.shape[0] != count)
-    checks.refuse("{} is {}, but must be [{}]", list.name, to_string(list.tensor), count);
-}
-
 Value cache_value(DType dtype, DType cache_dtype) {
   return cache_dtype == dtype ? Value("same") : cache_dtype;
 }
@@ -83,7 +72,7 @@ portable::Integers integers_of(const Tensor& tensor) {
 
 portable::Floats floats_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data), stride_of(tensor, tensor.rank - 2),
-          tensor.size() > 1 ? stride_of(tensor, tensor.rank - 1) : 0, float_type_of(tensor.dtype)};
+          stride_of(tensor, tensor.rank - 1), float_type_of(tensor.dtype)};
 }
 
 portable::PagedCache cache_of(const PagedCache& cache) {

@@ -14,8 +14,6 @@ inline constexpr std::int64_t widest_head = 256;
 void check_paged(const Checks& checks, const Tensor& q, const PagedCache& cache);
 /// i32 or i64, and `[count]`.
 void check_integers(const Checks& checks, Named list, std::int64_t count);
-/// Absent, or f16, bf16 or f32 and `[count]`.
-void check_optional_floats(const Checks& checks, Named list, std::int64_t count);
 
 /// The value of the templates' parameter `Cache`.
 Value cache_value(DType dtype, DType cache_dtype);

@@ -43,11 +43,7 @@ struct NormBackwardPlan : NormPlan {
 template <class Arguments>
 portable::RmsNormCommon norm_common(const Arguments& given, const RowLayout& layout, const NormPlan& plan) {
   const Tensor& weight = given.weight;
-  if (weight) norm_checks.floating({"weight", weight});
-  if (weight && (weight.rank != 1 || weight.shape[0] != plan.width)) {
-    norm_checks.refuse("weight is {}, but for x of {} it must be [{}]", to_string(weight), to_string(given.x),
-                       plan.width);
-  }
+  norm_checks.optional_floats({"weight", weight}, plan.width);
   norm_checks.eps(given.eps);
   return {.space = layout.space(),
           .tiles = narrow(plan.tiles),

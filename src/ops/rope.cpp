@@ -11,7 +11,13 @@ namespace oncejit::ops {
 namespace {
 
 constexpr Checks rope_checks("rope");
-constexpr std::int64_t general_heads_per_group = 8;
+
+/// A thread that takes single pairs spreads the cost of its indices over a few heads, where there is work
+/// enough.
+std::int64_t general_heads_per_group(const RopeArguments& given) {
+  constexpr std::int64_t elements_to_fill_a_gpu = 1 << 19;
+  return std::clamp<std::int64_t>(given.q.size() / elements_to_fill_a_gpu, 1, 8);
+}
 
 void check_heads(const RopeArguments& given) {
   const auto& [q, k] = std::tie(given.q, given.k);
@@ -82,10 +88,8 @@ bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std:
 
 /// Each of the four is a dimension's number, or negative where the tensor has no such dimension.
 portable::RopeRows rows_of(const Tensor& tensor, int batch, int row, int column, int head = -1) {
-  const auto stride = [&](int dimension) {
-    return dimension < 0 || tensor.shape[dimension] == 1 ? 0 : tensor.byte_stride(dimension);
-  };
-  return {static_cast<char*>(tensor.data), stride(batch), stride(row), stride(column), stride(head)};
+  return {static_cast<char*>(tensor.data), stride_of(tensor, batch), stride_of(tensor, row),
+          stride_of(tensor, column), stride_of(tensor, head)};
 }
 
 portable::RopeRows table_of(const Tensor& table) {
@@ -98,20 +102,6 @@ portable::RopeOperand operand_of(const Tensor& in, const Tensor& out, std::int64
 }
 
 }  // namespace
-
-std::int64_t rotary_width(const Checks& checks, const Tensor& cos, const Tensor& sin, std::int64_t head_dim,
-                          std::optional<std::int64_t> rotary_dim) {
-  checks.floating({"cos", cos});
-  checks.alike({"sin", sin}, {"cos", cos});
-  const std::int64_t width = cos.shape[cos.rank - 1];
-  const std::int64_t rotated = rotary_dim.value_or(width);
-  if (rotated != width && rotated != 2 * width)
-    checks.refuse("rotary_dim is {}, but tables of width {} serve {} or {}", rotated, width, width,
-                  2 * width);
-  if (rotated % 2 != 0 || rotated > head_dim)
-    checks.refuse("the rotary width is {}, but must be even and at most head_dim, {}", rotated, head_dim);
-  return rotated;
-}
 
 Kernel Rope::kernel(DType dtype, std::int64_t head_dim, bool interleaved) const {
   const Setting width{"head_dim", template_.allows({"head_dim", head_dim}) ? head_dim : 0};
@@ -135,7 +125,7 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
   const auto width = vector_width_of(q.dtype);
   const bool vectorized = takes_vector_path(arguments, rotary_dim, width);
   const std::int64_t heads_per_group =
-      vectorized ? chosen.integer("heads_per_group") : general_heads_per_group;
+      vectorized ? chosen.integer("heads_per_group") : general_heads_per_group(arguments);
   const std::int64_t lanes = head_dim / 2 / (vectorized ? width : 1);
 
   const auto q_operand = operand_of(q, arguments.q_out, heads_per_group);

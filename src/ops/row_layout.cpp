@@ -6,13 +6,6 @@
 #include "ops/indices.hpp"
 
 namespace oncejit::ops {
-namespace {
-
-std::int64_t byte_stride(const Tensor& tensor, int dimension) {
-  return dimension < 0 ? 0 : tensor.byte_stride(dimension);
-}
-
-}  // namespace
 
 RowLayout::RowLayout(const Checks& checks, std::initializer_list<const Tensor*> tensors) {
   const Tensor& lead = **tensors.begin();
@@ -56,17 +49,17 @@ RowLayout::RowLayout(const Checks& checks, std::initializer_list<const Tensor*> 
 portable::Rows RowLayout::rows_of(const Tensor& tensor, std::int64_t vector_width) const {
   portable::Rows rows = plain_rows(tensor, vector_width);
   if (!tensor) return rows;
-  rows.outer_stride = byte_stride(tensor, dimensions_[space_.inner_dimensions]);
+  rows.outer_stride = stride_of(tensor, dimensions_[space_.inner_dimensions]);
   for (unsigned i = 0; i < space_.inner_dimensions; ++i)
-    rows.inner_strides[i] = byte_stride(tensor, dimensions_[i]);
+    rows.inner_strides[i] = stride_of(tensor, dimensions_[i]);
   return rows;
 }
 
 portable::Rows plain_rows(const Tensor& tensor, std::int64_t vector_width) {
   if (!tensor) return {.vectorized = true};
   return {.data = static_cast<char*>(tensor.data),
-          .outer_stride = byte_stride(tensor, tensor.rank - 2),
-          .column_stride = byte_stride(tensor, tensor.rank - 1),
+          .outer_stride = stride_of(tensor, tensor.rank - 2),
+          .column_stride = stride_of(tensor, tensor.rank - 1),
           .vectorized = (tensor.shape[tensor.rank - 1] & (vector_width - 1)) == 0 &&
                         allows_vectors(tensor, vector_width)};
 }

@@ -64,6 +64,15 @@ Tensor Tensor::sliced(int dimension, std::int64_t start, std::int64_t count) con
   return view;
 }
 
+bool is_dense(const Tensor& tensor) {
+  std::int64_t expected = 1;
+  for (int i = tensor.rank - 1; i >= 0; --i) {
+    if (tensor.shape[i] > 1 && tensor.strides[i] != expected) return tensor.size() == 0;
+    expected *= tensor.shape[i];
+  }
+  return true;
+}
+
 std::string to_string(const Tensor& tensor) {
   if (!tensor) return "missing";
   std::vector<std::string> sizes(static_cast<std::size_t>(tensor.rank));

@@ -119,7 +119,8 @@ def test_the_gradient_over_rows_of_every_alignment_is_right_in_each_element(devi
     hidden, weight = (torch.randint(-4, 5, (rows, 8), device=device) / 4 for rows in (16, classes))
     labels = torch.tensor([0] * 8 + [classes - 1] * 8, device=device)
     hidden, weight = hidden.abs(), weight.abs()  # nothing cancels in a class that is no label
-    found = results(lambda x, w: linear_cross_entropy(x, w, labels), [hidden.to(dtype), weight.to(dtype)])[2]
+    inputs = [hidden.to(dtype), weight.to(dtype)]
+    found = results(lambda x, w: linear_cross_entropy(x, w, labels, chunk_tokens=16), inputs)[2]
     exact = results(lambda x, w: reference(x @ w.T, labels), [hidden.double(), weight.double()])[2]
     torch.testing.assert_close(found.double()[1:-1], exact[1:-1], rtol=0.02, atol=0)
     torch.testing.assert_close(found.double(), exact, rtol=0.02, atol=0.005)
@@ -139,9 +140,37 @@ def test_every_label_ignored_gives_pytorchs_loss_and_zero_gradients(device, toke
     expected = [functional.cross_entropy(logits, labels, reduction=reduction), torch.zeros_like(logits)]
     for found in both_forms(logits, labels, reduction=reduction):
         torch.testing.assert_close(found, expected, equal_nan=True)
-    weight = torch.randn(5, 8, device=device, requires_grad=True)
-    linear_cross_entropy(logits, weight, labels, reduction=reduction).sum().backward()
-    assert not weight.grad.any()
+    for chunk in (None, 4):
+        weight = torch.randn(5, 8, device=device, requires_grad=True)
+        linear_cross_entropy(logits, weight, labels, reduction=reduction, chunk_tokens=chunk).sum().backward()
+        assert not weight.grad.any()
+
+
+@pytest.mark.parametrize("layout", ["dense", "misaligned"])
+def test_the_blocks_that_share_a_long_row_write_all_of_its_gradient(device, layout):
+    logits = laid_out(torch.randn(3, 70_001, device=device), layout)
+    labels = torch.tensor([0, -100, 70_000], device=device)
+    found = results(lambda x: cross_entropy(x, labels), [logits])[1]
+    exact = results(lambda x: reference(x, labels), [logits.double()])[1]
+    torch.testing.assert_close(found.double(), exact, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "dtype", "keeps_sums"),
+    [
+        (32, torch.bfloat16, False),
+        (33, torch.bfloat16, True),
+        (17, torch.float32, True),
+        (4, torch.float16, True),
+    ],
+)
+def test_few_tokens_keep_their_logits_rather_than_the_weights_sums(device, tokens, dtype, keeps_sums):
+    hidden, weight = (
+        torch.randn(rows, 16, device=device).to(dtype).requires_grad_() for rows in (tokens, 50)
+    )
+    loss = linear_cross_entropy(hidden, weight, labels_for(tokens, 50, device))
+    kept = [(each.shape, each.dtype) for each in loss.grad_fn.saved_tensors if each is not None]
+    assert ((weight.shape, torch.float32) in kept) == keeps_sums
 
 
 def test_a_divisor_takes_the_place_of_the_count(device):

@@ -117,9 +117,26 @@ def test_a_sequence_gives_the_same_bits_alone_and_among_others(device):
         assert torch.equal(alone, together[start:end])
 
 
+@pytest.mark.parametrize("window", [None, 700])
+def test_a_small_batch_is_shared_out_more_finely_and_gives_the_same_bits(device, window):
+    """Padding makes the batch a large one, whose items are whole splits and whose merge has fewer threads."""
+    lengths = [129, 300, 513, 2100, 4096, 9000]
+    batch = Batch(lengths, kv_heads=1, group=16, dtype=torch.float16, device=device)
+    q, k_cache, v_cache, table, seq_lens = batch.tensors()
+    q, table, seq_lens = (
+        torch.cat([each, each.new_zeros(520, *each.shape[1:])]) for each in (q, table, seq_lens)
+    )
+    padded = oncejit.torch.paged_attention(
+        q, k_cache, v_cache, table, seq_lens, window=window, return_lse=True
+    )
+    torch.testing.assert_close(
+        batch.run(window=window), [each[: len(lengths)] for each in padded], rtol=0, atol=0
+    )
+
+
 def test_a_whole_prompt_and_a_sequence_of_the_most_splits_are_right(device):
     sinks = {"sinks": torch.tensor([9.0, 0, -torch.inf], device=device)}
-    Batch([150, 17000, 600], [150, 1, 33], kv_heads=1, group=3, options=sinks, device=device).check()
+    Batch([150, 32500, 600], [150, 1, 33], kv_heads=1, group=3, options=sinks, device=device).check()
 
 
 def test_more_sequences_than_threads_each_get_their_turn(device):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from accuracy import DTYPES, seeded
+from accuracy import DTYPES, laid_out, seeded
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
@@ -200,3 +200,11 @@ def test_wrong_tensors_get_a_clear_error(cpu):
     oncejit.configure(emulate=0, cache_dir="")
     with pytest.raises(oncejit.InvalidArgumentError, match=r"on the CPU.*ONCEJIT_EMULATE"):
         rope(q, k, cos, sin)
+
+
+def test_a_large_misaligned_input_gives_the_aligned_bits(device):
+    """There a thread takes several heads."""
+    q, k = (torch.randn(1, heads, 1200, 128, device=device).bfloat16() for heads in (11, 2))
+    cos, sin = torch.randn(2, 1200, 128, device=device)
+    found = oncejit.torch.rope(laid_out(q, "misaligned"), k, cos, sin)
+    torch.testing.assert_close(found, oncejit.torch.rope(q, k, cos, sin), rtol=0, atol=0)

@@ -42,6 +42,9 @@ struct ONCEJIT_API Tensor {
   Device device;
 };
 
+/// Whether its elements lie in order with no gaps.
+ONCEJIT_API bool is_dense(const Tensor& tensor);
+
 /// `bf16[2, 32, 128]`
 ONCEJIT_API std::string to_string(const Tensor& tensor);
 

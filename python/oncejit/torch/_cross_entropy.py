@@ -80,7 +80,7 @@ def _backward(ctx: Any, loss_gradient: Tensor | None, _: None) -> tuple[Tensor |
     return gradient, *[None] * 7
 
 
-_cross_entropy = define(
+loss_of_rows = define(
     f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward
 )
 
@@ -122,4 +122,4 @@ def cross_entropy(
     objective = objective_of(
         labels, weight, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss
     )
-    return finished(_cross_entropy(logits, *objective)[0], labels, reduction, divisor)
+    return finished(loss_of_rows(logits, *objective)[0], labels, reduction, divisor)

@@ -5,8 +5,15 @@ from torch import Tensor
 
 from oncejit import _native
 from oncejit._errors import InvalidArgumentError
-from oncejit.torch._cross_entropy import OBJECTIVE, Reduction, allocate_loss, finished, objective_of
-from oncejit.torch._operation import define
+from oncejit.torch._cross_entropy import (
+    OBJECTIVE,
+    Reduction,
+    allocate_loss,
+    finished,
+    loss_of_rows,
+    objective_of,
+)
+from oncejit.torch._operation import define, is_traced
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -123,6 +130,22 @@ _linear_cross_entropy = define(
 )
 
 
+def _keeps_logits(rows: Tensor, weight: Tensor) -> bool:
+    """Whether the logits and their gradient are one chunk, and take less memory and time than the weight's sums.
+
+    f16 needs the sums to keep small gradients, and a tracer must not see a choice by shape.
+    """
+    return (
+        not is_traced(rows, weight)
+        and torch.is_grad_enabled()
+        and weight.requires_grad
+        and rows.dtype == weight.dtype in (torch.bfloat16, torch.float32)
+        and (rows.device, rows.shape[1]) == (weight.device, weight.shape[1])
+        and _native.chunk_tokens(len(rows)) == len(rows)
+        and len(rows) * rows.itemsize <= 4 * rows.shape[1]
+    )
+
+
 def linear_cross_entropy(
     hidden: Tensor,
     weight: Tensor,
@@ -160,9 +183,12 @@ def linear_cross_entropy(
     objective = objective_of(
         labels, class_weights, reduction, divisor is not None, ignore_index, label_smoothing, softcap, z_loss
     )
+    rows = hidden.reshape(labels.numel(), hidden.shape[-1])
+    if chunk_tokens is None and _keeps_logits(rows, weight):
+        logits = torch.nn.functional.linear(rows, weight)
+        return finished(loss_of_rows(logits, *objective)[0], labels, reduction, divisor)
     # A reduced loss's gradients are summed while the logits are at hand. An unreduced one's must wait for backward.
     early = torch.is_grad_enabled() and reduction != "none"
-    rows = hidden.reshape(labels.numel(), hidden.shape[-1])
     loss = _linear_cross_entropy(
         rows,
         weight,

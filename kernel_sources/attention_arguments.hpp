@@ -6,7 +6,6 @@
 namespace oncejit::portable {
 
 constexpr int attention_warps = 4;
-constexpr int attention_waves = 3;
 constexpr int attention_merge_threads = 128;
 /// The partial results that a thread of the merge loads together.
 constexpr u32 attention_merge_batch = 8;
@@ -46,10 +45,12 @@ struct AttentionArguments {
   u32 longest_by_stretch;
   u32 window;
   Divisor heads;
-  Divisor group;  // query heads for one key head
-  Divisor quads;  // runs of four columns in a head
-  float scale;    // with a soft cap, over that
-  float softcap;  // 0: none
+  Divisor group;    // query heads for one key head
+  Divisor quads;    // runs of four columns in a head
+  float scale;      // with a soft cap, over that
+  float softcap;    // 0: none
+  u32 wave_shares;  // the blocks of one key head that run at once
+  float wave_part;  // of the work that is left, what each wave but the last takes
   bool vectorized;
 };
 

@@ -147,21 +147,19 @@ struct Item {
   }
 };
 
-/// Multiprocessors get unequal bandwidth, so the grid is a few times what the GPU holds. The first wave of
-/// blocks takes most of the work, and the GPU hands the ever smaller shares of the others to whichever comes
-/// free. Rounding only moves a border, and moves it alike for the blocks on both sides.
+/// Multiprocessors get unequal bandwidth, so a large batch has a few times the blocks that the GPU holds. The
+/// first wave of them takes most of the work, and the GPU hands the ever smaller shares of the others to
+/// whichever comes free. Rounding only moves a border, and moves it alike for the blocks on both sides.
 template <class Piece>
-ONCEJIT_DEVICE u64 share_start(u64 total, u32 share) {
-  constexpr float taken = 0.7F;  // of what is left, by each wave but the last
+ONCEJIT_DEVICE u64 share_start(const Arguments& arguments, u64 total, u32 share) {
   constexpr float stretch = warps * Piece::tokens, split = warps * stretch;
-  const u32 shares = gridDim.y / portable::attention_waves;
+  const u32 shares = arguments.wave_shares;
   float left = static_cast<float>(total) * quick_inverse(shares), start = 0;
-#pragma unroll
-  for (int wave = 0; wave < portable::attention_waves; ++wave) {
-    // Few items go to the first blocks, one each.
-    const float least = fminf(fmaxf(left, stretch), split);
-    const float size = fmaxf(wave + 1 < portable::attention_waves ? left * taken : left, least);
-    start = fmaf(size, min(share - min(share, wave * shares), shares), start);
+#pragma unroll 1
+  for (u32 first = 0; first < share; first += shares) {
+    const float least = fminf(fmaxf(left, stretch), split);  // so few items go to the first blocks, one each
+    const float size = fmaxf(first + shares < gridDim.y ? left * arguments.wave_part : left, least);
+    start = fmaf(size, min(share - first, shares), start);
     left -= size;
   }
   const auto border = static_cast<u64>(start);
@@ -197,7 +195,7 @@ ONCEJIT_DEVICE void find_first(Item<Piece>& first_item, const Arguments& argumen
     total += warp_costs[warp];
   }
 
-  const u64 begin = share_start<Piece>(total, blockIdx.y);
+  const u64 begin = share_start<Piece>(arguments, total, blockIdx.y);
   if (after - own <= begin && begin < after) {
     const auto& sequence = item.sequence;
     u64 into = begin - (after - own);
@@ -210,8 +208,8 @@ ONCEJIT_DEVICE void find_first(Item<Piece>& first_item, const Arguments& argumen
       item.first_row = into / cost * item_rows, into %= cost;
     item.part =
         min(into == 0 ? 0 : static_cast<u32>((into - 1) >> sequence.cost_shift()) + 1, sequence.parts);
-    item.cost_left =
-        share_start<Piece>(total, blockIdx.y + 1) - (begin - into + sequence.cost_before(item.part));
+    item.cost_left = share_start<Piece>(arguments, total, blockIdx.y + 1) -
+                     (begin - into + sequence.cost_before(item.part));
     item.settle(arguments);
     first_item = item;
   }

@@ -9,21 +9,6 @@
 
 namespace oncejit::attention {
 
-/// For memory that is read once: it then pushes no table or query out of the nearest cache.
-template <int count>
-ONCEJIT_DEVICE Vector<u32, count> load_once(const u32* from) {
-#if defined(ONCEJIT_CUDA)
-  Vector<u32, count> words;
-  if constexpr (count == 4) {
-    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "l"(from));
-    return words;
-  }
-#endif
-  return load<u32, count>(from);
-}
-
 /// Where a lane's token of a step lies. Lane i looks after token i.
 struct Place {
   Integer page;
@@ -167,7 +152,7 @@ struct Piece<Float16<Format>, Element, head_dim> {
         const auto* from =
             reinterpret_cast<const u32*>(starts[i / row_vectors] + first * bytes + ahead * bytes);
         Vector<u32, count> vector{};
-        if (first + ahead < end) vector = load_once<count>(from);
+        if (first + ahead < end) vector = load_once<u32, count>(from);
 #pragma unroll
         for (int j = 0; j < count; ++j) to[i * count + j] = vector[j];
       }

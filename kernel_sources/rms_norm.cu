@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(1024) rms_norm_backward(const __grid_constant_
     const bool adds = arguments.sum_gradient.data != nullptr && !arguments.only_sums;
     result.load(row_at(space, arguments.sum_gradient, row),
                 {columns.first, columns.step, adds ? columns.end : 0});
-    if (const u32 next = row + rows_at_once; next < space.count) {
+    if (const u32 next = row + rows_at_once; arguments.looks_ahead && next < space.count) {
       Tile<T, vectors>::prefetch(row_at(space, common.x, next), columns);
       Tile<T, vectors>::prefetch(row_at(space, arguments.out_gradient, next), columns);
     }

@@ -30,6 +30,7 @@ struct RmsNormForward {
 struct RmsNormBackward {
   RmsNormCommon common;
   bool only_sums;       // the first of two launches for rows of several tiles
+  bool looks_ahead;     // prefetches a thread's next row
   float* tile_sums;     // [rows, tiles, 2], for rows of several tiles
   float* weight_parts;  // [blocks, width], or null where the weight needs no gradient
   Rows out_gradient;

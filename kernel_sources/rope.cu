@@ -188,11 +188,11 @@ template <class T, bool interleaved>
 ONCEJIT_DEVICE void rotate_pairs(const RopeArguments& arguments, const Rows& rows, u32 lane, u32 pairs) {
   const RopeOperand& operand = rows.operand;
   const Columns columns(arguments, lane, pairs, interleaved, arguments.backward);
-  // Two elements at a time are too few to keep the memory busy.
+  // Two 16-bit elements at a time are too few to keep the memory busy.
   const char* in = rows.in + columns.x * operand.in.column_stride;
   const char* ahead = rows.in + (lane % 2 == 0 ? columns.x : columns.y) * operand.in.column_stride;
 #pragma unroll 1
-  for (u32 head = rows.head; head < operand.heads; head += operand.groups) {
+  for (u32 head = rows.head; sizeof(T) == 2 && head < operand.heads; head += operand.groups) {
     prefetch(ahead);
     ahead += operand.groups * operand.in.head_stride;
   }

@@ -28,6 +28,7 @@ def parts(build: Path, out: Path) -> dict[str, Part]:
 
     bench, fake_cuda, rope = build / "oncejit_bench", build / "fake_cuda", out / "rope.json"
     amd = [build / "oncejit", "warm", "rms_norm", "gated", "cross_entropy", "--target", "gfx942", "--jobs"]
+    tune = [build / "oncejit", "tune", "--set", "T=bf16"]
     return {
         "core": Part([bench]),
         "c_interface": Part([bench, "--benchmark_filter=^c_"], [fake_cuda], {"LD_LIBRARY_PATH": fake_cuda}),
@@ -35,6 +36,8 @@ def parts(build: Path, out: Path) -> dict[str, Part]:
         "remote": Part([build / "oncejit_bench_remote"], ["redis-server"]),
         "amd_1_job": Part([*amd, "1"], ["HIPRTC"]),
         "amd_2_jobs": Part([*amd, "2"], ["HIPRTC"]),
+        "tune_rope": Part([*tune, "rope", "--set", "interleaved=false"], ["a GPU"]),
+        "tune_gated": Part([*tune, "gated"], ["a GPU"]),
         "launch": script("launch", ["cupy"]),
         "rope": script("rope", ["liger_kernel", "transformers"], "--output", rope),
         "plots": Part([sys.executable, HERE / "plots.py", "--input", rope, "--folder", out], [rope, "matplotlib"]),

@@ -41,6 +41,8 @@ def shapes() -> Iterator[Shape]:
         torch.empty(64).log_normal_(7, 1, generator=torch.Generator().manual_seed(0)).int().add(1).tolist()
     )
     yield Shape("64 log-normal", uneven)
+    for count, length in ((1, 4096), (1, 131072), (32, 700), (512, 200)):
+        yield Shape(f"{count} x {length}", [length] * count)
     variants = {
         "heads first": {"heads_first": True},
         "group 1": {"kv_heads": 32},
@@ -135,7 +137,13 @@ def measure_attention(shape: Shape) -> None:
     figures = {"floor": shape.bytes_read() / copy_bandwidth()}
     for name, make in makers.items():
         works = [make(batch) for batch in batches]
-        batches[0].check(name, works[0]())
+        try:
+            batches[0].check(name, works[0]())
+        except (RuntimeError, ValueError, AssertionError) as error:
+            if name == "oncejit":
+                raise
+            print(f"{name} cannot run {shape.title}: {error}"[:300])
+            continue
         figures[name] = kernel_time(works * max(20 // len(works), 1))
     show(f"attention {shape.title}", figures)
 

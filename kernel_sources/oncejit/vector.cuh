@@ -44,6 +44,23 @@ ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
   return *reinterpret_cast<const Vector<T, count>*>(from);
 }
 
+/// The same for global memory that is read once, which then pushes nothing out of the nearest cache.
+template <class T, int count = vector_width<T>>
+ONCEJIT_DEVICE Vector<T, count> load_once(const T* from) {
+#if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) * count == 16) {
+    u32 words[4];
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+    Vector<T, count> vector;
+    memcpy(&vector, words, sizeof words);
+    return vector;
+  }
+#endif
+  return load<T, count>(from);
+}
+
 template <class T, int count>
 ONCEJIT_DEVICE void store(T* to, const Vector<T, count>& vector) {
   auto& place = *reinterpret_cast<Vector<T, count>*>(to);  // clang checks alignment here, not in `=`

@@ -23,31 +23,46 @@ struct Parts {
   explicit Parts(const PagedAttentionArguments& given)
       : longest(std::min(std::min(given.block_table.shape[1], most_tokens) * given.cache.k.shape[1],
                          most_tokens)),
-        floats((divide_up(given.q.shape[2], sector) + 1) * sector) {
-    const std::int64_t sequences = given.block_table.shape[0];
-    longest_by_stretch =
-        std::min(few_tokens / std::max<std::int64_t>(sequences * given.cache.k.shape[2], 1), longest);
-    const std::int64_t stretches =
-        longest_by_stretch > portable::attention_stretch
-            ? divide_up(longest_by_stretch, portable::attention_warps * portable::attention_stretch) *
-                  portable::attention_warps
-            : 1;
+        longest_by_stretch(std::min(
+            few_tokens / std::max<std::int64_t>(given.block_table.shape[0] * given.cache.k.shape[2], 1),
+            longest)),
+        floats((divide_up(given.q.shape[2], sector) + 1) * sector),
+        per_head(count(given, longest_by_stretch)) {
+    // As if every batch were small, so that the workspace for the largest call serves the others.
+    const std::int64_t size = given.block_table.shape[0] * given.q.shape[1] * count(given, longest) * floats;
+    workspace_size = size > 0 ? size + sector - 1 : 0;  // with room to start on a sector
+  }
+
+  std::int64_t longest;
+  std::int64_t longest_by_stretch;
+  std::int64_t floats;
+  std::int64_t per_head;
+  std::int64_t workspace_size;
+
+ private:
+  [[nodiscard]] std::int64_t count(const PagedAttentionArguments& given, std::int64_t by_stretch) const {
+    constexpr std::int64_t warps = portable::attention_warps;
+    constexpr std::int64_t stretch = portable::attention_stretch;
+    const std::int64_t stretches = by_stretch > stretch ? divide_up(by_stretch, warps * stretch) * warps : 1;
     const std::int64_t for_a_query = std::max(divide_up(longest, portable::attention_least_split), stretches);
     const std::int64_t queries = given.query_offsets ? given.q.shape[0] : 1;
     const std::int64_t most = portable::attention_most_parts / (queries > 1 ? 1 : 2);
-    per_head = for_a_query > 1 ? std::min(for_a_query * queries, most) : 0;
-    size = sequences * given.q.shape[1] * per_head * floats;
+    return for_a_query > 1 ? std::min(for_a_query * queries, most) : 0;
   }
-
-  /// With room to start on a sector.
-  [[nodiscard]] std::int64_t workspace_size() const { return size > 0 ? size + sector - 1 : 0; }
-
-  std::int64_t longest;
-  std::int64_t floats;
-  std::int64_t longest_by_stretch;
-  std::int64_t per_head;
-  std::int64_t size;
 };
+
+struct Waves {
+  std::int64_t count;
+  float part;
+};
+
+/// Each further wave costs about a microsecond, so it takes a table that can hold enough to win that back.
+Waves waves_for(const PagedAttentionArguments& given, std::int64_t longest, std::int64_t shares) {
+  const std::int64_t most_for_a_block =
+      given.block_table.shape[0] * std::min(given.window.value_or(longest), longest) / shares;
+  if (most_for_a_block <= 1024) return {1, 1};
+  return most_for_a_block <= 4096 ? Waves{2, 0.8F} : Waves{4, 0.65F};
+}
 
 void check_shapes(const PagedAttentionArguments& given) {
   const auto& [q, table] = std::tie(given.q, given.block_table);
@@ -127,15 +142,15 @@ Kernel PagedAttention::kernel(DType dtype, DType cache_dtype, std::int64_t head_
 
 std::int64_t PagedAttention::workspace_size(const PagedAttentionArguments& arguments) {
   check_shapes(arguments);
-  return Parts(arguments).workspace_size();
+  return Parts(arguments).workspace_size;
 }
 
 void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
   check_shapes(arguments);
   check_rest(arguments);
   const Parts parts(arguments);
-  if (parts.size > 0)
-    attention_checks.dense_floats({"workspace", arguments.workspace}, parts.workspace_size());
+  if (parts.workspace_size > 0)
+    attention_checks.dense_floats({"workspace", arguments.workspace}, parts.workspace_size);
   const Device device = check_memory(arguments);
 
   const auto& [q, cache] = std::tie(arguments.q, arguments.cache);
@@ -144,6 +159,12 @@ void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
   const std::int64_t quads = divide_up(head_dim, 4);
   const std::int64_t width = vector_width_of(cache.k.dtype);
   const float scale = arguments.scale.value_or(1 / std::sqrt(static_cast<float>(head_dim)));
+  const Kernel chosen = kernel(q.dtype, cache.k.dtype, head_dim);
+  const DeviceInfo& info = chosen.device(device, arguments.stream);
+  const int blocks = head_dim <= 64 ? portable::attention_blocks<64> : portable::attention_blocks<256>;
+  const std::int64_t shares =
+      std::max<std::int64_t>(std::int64_t{info.multiprocessors} * blocks / kv_heads, 1);
+  const Waves waves = waves_for(arguments, parts.longest, shares);
   const portable::AttentionArguments packed{
       .q = heads_of(q),
       .out = heads_of(arguments.out),
@@ -167,21 +188,18 @@ void PagedAttention::forward(const PagedAttentionArguments& arguments) const {
       .quads = divisor_of(quads),
       .scale = scale / arguments.softcap.value_or(1),
       .softcap = arguments.softcap.value_or(0),
+      .wave_shares = narrow(shares),
+      .wave_part = waves.part,
       .vectorized =
           head_dim % width == 0 && allows_vectors(cache.k, width) && allows_vectors(cache.v, width)};
 
-  const Kernel chosen = kernel(q.dtype, cache.k.dtype, head_dim);
-  const DeviceInfo& info = chosen.device(device, arguments.stream);
-  const int blocks = head_dim <= 64 ? portable::attention_blocks<64> : portable::attention_blocks<256>;
-  const std::int64_t shares =
-      std::max<std::int64_t>(std::int64_t{info.multiprocessors} * blocks / kv_heads, 1);
-  chosen.launch({.grid = {tokens > 0 ? kv_heads : 0, shares * portable::attention_waves},
+  chosen.launch({.grid = {tokens > 0 ? kv_heads : 0, shares * waves.count},
                  .block = portable::attention_warps * info.warp_size,
                  .stream = arguments.stream,
                  .device = device,
                  .overlap = true},
                 packed);
-  if (parts.size == 0 && !arguments.query_offsets) return;  // no split to join, and no padding to clear
+  if (parts.per_head == 0 && !arguments.query_offsets) return;  // no split to join, and no padding to clear
   std::uint32_t lane_shift = 0;
   while (lane_shift < 3 && std::int64_t{portable::attention_warps} << lane_shift < parts.per_head &&
          tokens * heads * quads << (lane_shift + 1) <= merge_threads_wanted)

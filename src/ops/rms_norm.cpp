@@ -37,6 +37,13 @@ struct NormBackwardPlan : NormPlan {
     return (blocks * width) + (tiles > 1 ? rows * tiles * 2 : 0);
   }
 
+  /// Prefetches pay where a width leaves threads idle or a block has few rows. Else they cost about 4%.
+  [[nodiscard]] bool looks_ahead(const DeviceInfo& device) const {
+    const std::int64_t busy_threads =
+        blocks * block.y * width / (vector_width * portable::rms_norm_backward_vectors);
+    return busy_threads <= std::int64_t{768} * device.multiprocessors || rows <= 8 * blocks * block.y;
+  }
+
   std::int64_t blocks;
 };
 
@@ -118,11 +125,13 @@ void RmsNorm::backward(const RmsNormGradients& arguments) const {
   const RowLayout layout(
       norm_checks, {&arguments.x, &arguments.out_gradient, &arguments.sum_gradient, &arguments.x_gradient});
   const DType dtype = arguments.x.dtype;
-  const NormBackwardPlan plan(layout, dtype, template_.device(device, arguments.stream));
+  const DeviceInfo& info = template_.device(device, arguments.stream);
+  const NormBackwardPlan plan(layout, dtype, info);
   norm_checks.dense_floats(workspace, plan.workspace_size());
   auto* const parts = static_cast<float*>(arguments.workspace.data);
   portable::RmsNormBackward packed{.common = norm_common(arguments, layout, plan),
                                    .only_sums = plan.tiles > 1,
+                                   .looks_ahead = plan.looks_ahead(info),
                                    .tile_sums = parts + (plan.blocks * plan.width),
                                    .weight_parts = arguments.weight_gradient ? parts : nullptr,
                                    .out_gradient = layout.rows_of(arguments.out_gradient, plan.vector_width),

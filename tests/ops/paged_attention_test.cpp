@@ -100,6 +100,21 @@ TEST_CASE("paged attention agrees with float64 on each kind of matrix instructio
   CHECK(engine.counters().compiles == 1);
 }
 
+TEST_CASE("attention's workspace for the largest call serves every smaller one") {
+  const auto room = [](std::int64_t sequences, std::int64_t width) {
+    const ops::Tensor keys(nullptr, bf16, {1, 16, 8, 64});
+    return ops::PagedAttention::workspace_size({.q = {nullptr, bf16, {sequences, 32, 64}},
+                                                .cache = {.k = keys, .v = keys},
+                                                .block_table = {nullptr, i32, {sequences, width}}});
+  };
+  for (const int width : {1, 8, 9, 16, 17, 64, 256, 4096}) {
+    for (const int sequences : {1, 2, 31, 32, 63, 64, 512}) {
+      CHECK(room(sequences, width) <= room(sequences + 1, width));
+      CHECK(room(sequences, width) <= room(sequences, width + 1));
+    }
+  }
+}
+
 TEST_CASE("the decode step and attention give in place what they give out of place") {
   const test::Sandbox sandbox;
   Engine engine(sandbox.options(GENERATE(from_range(test::backends()))));

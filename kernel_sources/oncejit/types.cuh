@@ -7,6 +7,22 @@
 #include <oncejit/float_bits.hpp>
 #endif
 
+namespace oncejit::detail {
+#if defined(ONCEJIT_CUDA)  // NVRTC lacks the built-ins, but takes these quotients as constants
+constexpr float infinity = 1.0F / 0.0F, not_a_number = 0.0F / 0.0F;
+#else
+constexpr float infinity = __builtin_huge_valf(), not_a_number = __builtin_nanf("");
+#endif
+}  // namespace oncejit::detail
+
+// Kernels have no <math.h>. These are no macros, because libcu++ defines its own without asking.
+#ifndef INFINITY
+constexpr float INFINITY = oncejit::detail::infinity;
+#endif
+#ifndef NAN
+constexpr float NAN = oncejit::detail::not_a_number;
+#endif
+
 namespace oncejit {
 
 using i8 = signed char;
@@ -115,3 +131,10 @@ using f16 = Float16<detail::IeeeFormat>;
 using bf16 = Float16<detail::BrainFormat>;
 
 }  // namespace oncejit
+
+// What `half` in a domain means where neither the template nor a vendor's header has one. See signature.cuh.
+namespace oncejit_defaults {
+#ifndef half
+using half = oncejit::f16;
+#endif
+}  // namespace oncejit_defaults

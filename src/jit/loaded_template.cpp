@@ -11,9 +11,20 @@ namespace {
 
 constexpr std::size_t most_listed_specializations = 100'000;
 
-Value without_alias(const Value& value) {
+/// A domain keeps these names, because they are types of their own, and their dtypes pick them.
+constexpr std::array<std::pair<Name, DType>, 5> vendor_type_names{{{Name("half"), f16},
+                                                                   {Name("__half"), f16},
+                                                                   {Name("nv_bfloat16"), bf16},
+                                                                   {Name("__nv_bfloat16"), bf16},
+                                                                   {Name("__hip_bfloat16"), bf16}}};
+
+/// `value` under the name that a domain of these values has for it.
+Value as_listed(const Value& value, std::span<const std::uint64_t> listed) {
   for (const auto& [name, dtype] : cpp_type_names) {
     if (value == Value(name)) return dtype;
+  }
+  for (const auto& [name, dtype] : vendor_type_names) {
+    if (value == Value(dtype) && std::ranges::count(listed, name.id) != 0) return name;
   }
   return value;
 }
@@ -46,7 +57,7 @@ inline std::size_t LoadedTemplate::checked_digit(std::size_t parameter, const Va
 }
 
 std::size_t LoadedTemplate::digit_of_alias(std::size_t parameter, const Value& value) const {
-  const std::size_t digit = axes_[parameter].digit_of(without_alias(value));
+  const std::size_t digit = axes_[parameter].digit_of(as_listed(value, axes_[parameter].values));
   if (digit == axes_[parameter].values.size()) refuse_value(parameter, value);
   return digit;
 }
@@ -87,7 +98,7 @@ LoadedTemplate& LoadedTemplate::copy_for_trials() {
 
 bool LoadedTemplate::allows(const Setting& setting) const {
   const Axis& axis = axes_[parameter_index(setting.name)];
-  return axis.digit_of(without_alias(setting.value)) < axis.values.size();
+  return axis.digit_of(as_listed(setting.value, axis.values)) < axis.values.size();
 }
 
 std::vector<Specialization*> LoadedTemplate::specializations(const Settings& fixed) {

@@ -21,7 +21,9 @@ TemplateOptions checked(TemplateOptions options) {
   return options;
 }
 
-bool is_prelude_type(const std::string& value) { return dtype_named(value) && value != "bool"; }
+bool is_prelude_type(const std::string& value) {
+  return value == "half" || (dtype_named(value) && value != "bool");
+}
 
 std::vector<std::string> implied_headers(const Declarations& declarations) {
   std::vector<std::string> headers;
@@ -35,8 +37,8 @@ std::vector<std::string> implied_headers(const Declarations& declarations) {
 }
 
 std::string template_argument(const std::string& value) {
-  // The signature's header supplies these two unless the template has its own, as in `using bf16 = ...`.
-  if (value == "f16" || value == "bf16") return "::" + value;
+  // The prelude supplies these unless the template has its own, as in `using bf16 = ...`.
+  if (value == "f16" || value == "bf16" || value == "half") return "::" + value;
   return is_prelude_type(value) ? "oncejit::" + value : value;
 }
 

@@ -35,6 +35,18 @@ void check_no_declaration(const std::vector<Directive>& directives, const Origin
   }
 }
 
+std::string_view fix_for_missing_header(std::string_view name) {
+  constexpr std::array vendor_prefixes{"cuda_", "cuda/", "cuda.h", "cub/", "cooperative_groups",
+                                       "mma.h", "hip/"};
+  if (std::ranges::any_of(vendor_prefixes, [&](const char* prefix) { return name.starts_with(prefix); })) {
+    return "the emulator has no vendor headers, and a GPU has only those installed with its compiler. Use "
+           "f16, "
+           "bf16 and the rest of the prelude, <oncejit/device.cuh>, which serves every target";
+  }
+  return "add its folder to the include folders. Kernels have no host headers: math functions need none, and "
+         "<oncejit/device.cuh> has the fixed-width types, INFINITY and NAN";
+}
+
 }  // namespace
 
 SourceTree::SourceTree(MemoryFile root, Origin origin, const TemplateOptions& options,
@@ -212,10 +224,8 @@ std::string SourceTree::rewritten(const IncludeSite& site) const {
   std::string refusal = site.refusal;
   if (refusal.empty() && site.by_macro) return "#include " + directive.rest;
   if (refusal.empty() && directive.name == "include" && !site.references[0].unit) {
-    refusal = base::format(
-        "cannot find {}; add its folder to the include folders. Kernels have no host headers: math functions "
-        "need none, and <oncejit/device.cuh> has the fixed-width types",
-        directive.rest);
+    refusal =
+        base::format("cannot find {}; {}", directive.rest, fix_for_missing_header(site.references[0].name));
   }
   if (!refusal.empty()) {
     // A conditional stays one, and a macro matters only where it is used. Calling an undefined name fails an

@@ -129,6 +129,16 @@ TEST_CASE_METHOD(CompileFixture, "bf16 is the template's own type where it has o
   }
 }
 
+TEST_CASE_METHOD(CompileFixture, "half, INFINITY and NAN need no header", "[compile]") {
+  const std::string target = any_compiler();
+  const Binary binary = compile(R"(#pragma oncejit specialize T: half
+constexpr float lowest = -INFINITY, unknown = NAN;
+static_assert(lowest < -3.4e38F && unknown != unknown && sizeof INFINITY + sizeof NAN == 8);
+template <class T> __global__ void k(T* x) { *x = lowest; })",
+                                target);
+  CHECK(binary.entry_points.at(0).parameters.at(0).size == 2);
+}
+
 TEST_CASE_METHOD(CompileFixture, "a macro that wraps __has_include gives the true answer or is refused",
                  "[compile]") {
   const std::string target = any_compiler();
@@ -161,6 +171,7 @@ TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refuse
            {"#if __has_include(HEADER)\n#endif", "named by a macro"},
            {"#if __has_include_next(<outside.h>)\n#endif", "__has_include_next would escape"},
            {"#include <vector>", "cannot find <vector>"},
+           {"#include <cuda_fp1.h>", "the emulator has no vendor headers"},
        }) {
     const std::string before = base::format("#define HEADER \"{}\"\n__global__ void k() {{}}\n", outside);
     CHECK_THROWS_WITH(compile(before + line, target),
@@ -287,6 +298,13 @@ TEST_CASE_METHOD(CompileFixture, "options reach the compiler", "[compile]") {
   CHECK_THAT(
       compile(text, "sm_90", {.compiler_options = {"-DFACTOR=2", "--arch-specific", "--std=c++17"}}).listing,
       !ContainsSubstring("sin.approx") && ContainsSubstring(".target sm_90a"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "fast math on AMD still tests for infinity", "[compile]") {
+  test::require_compiler(Platform::hip);
+  const Binary binary = compile("__global__ void k(float* x) { *x = isinf(x[1]) ? 0 : x[2] / x[3]; }",
+                                "gfx942", {.compiler_options = {"--use_fast_math"}});
+  CHECK_THAT(binary.listing, ContainsSubstring("v_cmp_") && !ContainsSubstring("v_div_scale"));
 }
 
 TEST_CASE_METHOD(CompileFixture, "a compile that lacks an expected instruction is an error", "[compile]") {

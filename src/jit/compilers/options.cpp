@@ -19,7 +19,8 @@ struct KnownOption {
 constexpr std::array<KnownOption, 22> known_options{{
     {"--std=c++17", "-std=c++17", "-std=c++17"},
     {"--std=c++20", "-std=c++20", "-std=c++20"},
-    {"--use_fast_math", "-ffast-math", ""},
+    // NVRTC's keeps infinities and NaNs, which masks and softmax count on.
+    {"--use_fast_math", "-ffast-math -fno-finite-math-only", ""},
     {"--fmad=false", "-ffp-contract=off", ""},
     {"--fmad=true", "-ffp-contract=fast", ""},
     {"--ftz=true", "-fgpu-flush-denormals-to-zero", ""},
@@ -109,8 +110,8 @@ std::vector<std::string> options_for(Platform platform, const std::vector<std::s
       spelt.push_back(long_spelling(option));
     } else {
       const auto* known = find_known_option(long_spelling(option));
-      const auto counterpart = platform == Platform::hip ? known->hip : known->host;
-      if (!counterpart.empty()) spelt.emplace_back(counterpart);
+      for (const auto flag : base::split(platform == Platform::hip ? known->hip : known->host, " "))
+        spelt.emplace_back(flag);
     }
   }
   return spelt;

@@ -68,7 +68,11 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("compiled", [](const WarmReport& self) { return self.count(Outcome::compiled); })
       .def_prop_ro("failures", &WarmReport::failures)
       .def_ro("not_stored", &WarmReport::not_stored,
-              "Binaries that this process holds and the cache folder does not.");
+              "Binaries that this process holds and the cache folder does not.")
+      .def("__repr__", [](const WarmReport& self) {
+        return nb::str("<WarmReport items={} compiled={} failures={} not_stored={}>")
+            .format(self.items.size(), self.count(Outcome::compiled), self.failures(), self.not_stored);
+      });
 }
 
 }  // namespace

@@ -59,6 +59,19 @@ std::vector<BoundKernel> specializations(const BoundTemplate& self, const nb::kw
   return kernels;
 }
 
+/// The overload for a call that `launch` does not take. A `fallback` matches only after every conversion has
+/// been tried, so a sound call never comes here.
+void refuse_launch(const BoundKernel& /*self*/, nb::fallback /*grid*/, const nb::args& /*arguments*/,
+                   const nb::kwargs& keywords) {
+  std::string given;
+  for (const auto [key, value] : keywords)
+    given += (given.empty() ? " with " : ", ") + nb::cast<std::string>(key) + "=" + type_name_of(value);
+  throw nb::type_error(("launch cannot be called" + (given.empty() ? " without a block" : given) +
+                        "; write launch(grid, block, *arguments), with any of the keywords shared_bytes and "
+                        "device (integers), cooperative, overlap and strided (bools), stream and cluster")
+                           .c_str());
+}
+
 /// Binds `prepare` or `try_prepare`.
 template <auto prepare>
 auto prepare_on(const BoundKernel& self, std::optional<int> device) {
@@ -90,6 +103,8 @@ void bind_kernel(nb::module_& module) {
           "Checks the arguments against the kernel's parameters and queues it, on the arrays' device and "
           "their\n"
           "library's current stream. An array that is not contiguous is refused unless `strided` is set.")
+      .def("launch", refuse_launch, "grid"_a, "arguments"_a, "keywords"_a,
+           nb::sig("def launch(self, mistake: typing.NoReturn, /) -> None"))
       .def("prepare", prepare_on<&Kernel::prepare>, "device"_a = nb::none(),
            "Gets the binary for the device, from the cache or the compiler, and loads it.")
       .def("try_prepare", prepare_on<&Kernel::try_prepare>, "device"_a = nb::none(),
@@ -120,8 +135,10 @@ void bind_kernel(nb::module_& module) {
            [](const BoundKernel& self) {
              return reinterpret_cast<std::intptr_t>(&self.handle.specialization());
            })
-      .def("__repr__",
-           [](const BoundKernel& self) { return "<Kernel " + to_string(self.handle.settings()) + ">"; });
+      .def("__repr__", [](const BoundKernel& self) {
+        const std::string values = to_string(self.handle.settings());
+        return to_text("<Kernel " + self.handle.origin().name() + (values.empty() ? "" : " ") + values + ">");
+      });
 }
 
 }  // namespace

@@ -48,6 +48,8 @@ Argument buffer_argument(nb::handle given, std::pmr::memory_resource& memory) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(given.ptr(), &buffer, PyBUF_ND | PyBUF_FORMAT) != 0) {
     PyErr_Clear();
+    if (PyTuple_Check(given.ptr()))
+      refuse("a kernel cannot take a tuple; unpack it, as in launch(grid, block, *arguments)");
     refuse("a kernel cannot take this " + type_name_of(given) +
            "; give an array, a number, None, or a struct as bytes or from ctypes");
   }

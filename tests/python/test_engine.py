@@ -172,6 +172,7 @@ def test_a_recorded_run_is_warmed_and_frozen(tmp_path):
         manifest, progress=lambda item, done, total: told.append((item.target, done, total))
     )
     assert (report.compiled, report.failures, told) == (1, 0, [("sm_90", 1, 1)])
+    assert repr(report) == "<WarmReport items=1 compiled=1 failures=0 not_stored=0>"
 
     oncejit.configure(cache_dir=tmp_path / "cache", emulate=0)
     oncejit.freeze(manifest, targets=["sm_90"])

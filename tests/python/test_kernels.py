@@ -35,6 +35,13 @@ def test_every_spelling_of_a_value_picks_the_same_kernel(cpu):
         assert kernel.integer("block_size") == 64
 
 
+def test_a_dtype_picks_the_vendors_name_for_it(cpu):
+    template = oncejit.load_source("scale", SCALE.replace("f32 bf16 f16", "half __nv_bfloat16 float"))
+    assert template.specialize(T=torch.half) == template.specialize(T="half")
+    assert template.specialize(T=torch.bfloat16).settings["T"] == "__nv_bfloat16"
+    assert len(template.specializations(T=[np.float16, "f32"])) == 2
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
@@ -63,6 +70,8 @@ def test_a_template_describes_itself(cpu):
     ]
     assert len(template.specializations()) == 3
     assert len(template.specializations(T=[torch.float16, "bf16"], block_size=(32, 64), negate=True)) == 4
+    assert repr(scale()) == "<Kernel scale T=f32 block_size=32 negate=false>"
+    assert repr(probe("numbers")) == "<Kernel probes>"
 
 
 def received(device, *numbers):
@@ -121,6 +130,7 @@ def test_numbers_take_the_parameters_types(device):
         (1, torch.tensor(1), r"is i64\*, but the kernel takes i64"),
         (1, np.complex64(1), "struct of 8 bytes"),
         (1, "1", "cannot take this str"),
+        (1, (1, 2), r"unpack it, as in launch\(grid, block, \*arguments\)"),
         (2, -1, "which u64 cannot hold"),
         (4, 1e300, "which f32 cannot hold"),
         (6, 4096, r"is i64, but the kernel takes const f32\*"),
@@ -158,7 +168,7 @@ def test_a_struct_of_another_size_is_refused(cpu, size, message):
 
 def test_grid_and_block_have_up_to_three_sides(device):
     out = torch.zeros(6, dtype=torch.int32, device=device)
-    probe("extents").launch(torch.Size([2, 3, 4]), [np.int64(5), 6], out, shared_bytes=64)
+    probe("extents").launch(torch.Size([2, 3, 4]), [np.int64(5), 6], out, shared_bytes=np.int64(64))
     assert out.tolist() == [2, 3, 4, 5, 6, 1]
 
 
@@ -175,6 +185,11 @@ def test_a_wrong_grid_is_refused(cpu, grid):
 def test_a_wrong_place_is_refused(cpu, options, message):
     with pytest.raises(oncejit.InvalidArgumentError, match=message):
         launch_scale(scale(), torch.zeros(4), torch.ones(4), **options)
+
+
+def test_a_wrong_keyword_is_named_with_the_right_ones(cpu):
+    with pytest.raises(TypeError, match=r"^launch cannot be called with shared_mem=int; .* shared_bytes "):
+        launch_scale(scale(), torch.zeros(4), torch.ones(4), shared_mem=64)
 
 
 def test_a_launch_keeps_no_reference(cpu):

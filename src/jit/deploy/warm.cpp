@@ -138,9 +138,15 @@ void Engine::freeze() { state_->fetcher().freeze(); }
 
 void Engine::freeze(const Manifest& manifest, const std::vector<Target>& targets) {
   freeze();
+  const WarmOptions options{.targets = targets.empty() ? targets_of_devices(*this) : targets};
+  if (options.targets.empty() && manifest.targets.empty()) {
+    throw Error(
+        Errc::invalid_argument,
+        "the manifest to freeze with lists no target, and this machine has no GPU to take one from; add "
+        R"("targets": ["sm_90"] or the like to it, or set ONCEJIT_EMULATE=32 to run on the CPU)");
+  }
   // A binary that has been fetched has passed its checksum, and stays in memory.
-  const WarmReport report =
-      warm(manifest, {.targets = targets.empty() ? targets_of_devices(*this) : targets});
+  const WarmReport report = warm(manifest, options);
   std::string missing;
   for (const auto& item : report.items) {
     if (!item.failure) continue;

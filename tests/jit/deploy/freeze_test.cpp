@@ -100,6 +100,13 @@ TEST_CASE_METHOD(FreezeFixture, "a process told to freeze with an unwarmed manif
   CHECK_THAT(run_with("ture").errors, ContainsSubstring("ONCEJIT_FROZEN: 'ture' is not one of"));
 }
 
+TEST_CASE_METHOD(FreezeFixture, "freezing with no GPU and no target says where to name one", "[freeze]") {
+  if (has_gpu()) SKIP("needs a machine without a GPU");
+  std::ignore = manifest_of(R"({"n": 2})");
+  CHECK_THAT(run_deployed({"launch", path() / "mark.cu"}, {{"ONCEJIT_FROZEN", manifest_file()}}).errors,
+             ContainsSubstring(R"(add "targets": ["sm_90"])"));
+}
+
 TEST_CASE_METHOD(FreezeFixture, "a process whose kernels are all on disk never loads a compiler",
                  "[bundle]") {
   const std::vector<std::string> fetch{"fetch", write("mark.cu", mark_source), "sm_90"};

@@ -8,6 +8,7 @@ namespace oncejit::jit {
 namespace {
 
 constexpr std::size_t most_places = 4;
+constexpr std::size_t most_holes = 8;  // in one line
 constexpr std::size_t most_context_bytes = 60;
 constexpr std::size_t most_value_bytes = 24;
 
@@ -53,8 +54,15 @@ std::string end_of(std::string_view text, std::size_t most) {
   return base::format("...{}", text.substr(text.size() - most));
 }
 
-/// What the versions of one line share, and the values between that.
-std::string template_of(const std::vector<std::string_view>& versions) {
+/// One piece of text as each recipe has it.
+using Versions = std::vector<std::string_view>;
+
+bool all_alike(const Versions& versions) {
+  return std::ranges::count(versions, versions.front()) == std::ssize(versions);
+}
+
+/// Cuts off what all start and end with, but leaves numbers whole.
+Versions differing_middle(Versions versions) {
   const std::string_view first = versions.front();
   std::size_t before = first.size();
   std::size_t after = first.size();
@@ -68,16 +76,46 @@ std::string template_of(const std::vector<std::string_view>& versions) {
     after = std::min({after, static_cast<std::size_t>(shared - first.rbegin()), line.size() - before});
   }
   while (after > 0 && is_number_letter(first[first.size() - after])) --after;
+  for (auto& line : versions) line = line.substr(before, line.size() - before - after);
+  return versions;
+}
 
+/// One for each token that varies, or one for all of them where the tokens do not match up.
+std::vector<Versions> holes_in(const Versions& line) {
+  std::vector<Versions> holes;
+  Versions rest = line;
+  Versions token(line.size());
+  do {
+    std::ranges::transform(rest, token.begin(), take_token);
+    if (all_alike(token)) continue;
+    if (std::ranges::count(token, "") != 0) return {differing_middle(line)};
+    holes.push_back(differing_middle(token));
+  } while (!token.front().empty() && holes.size() <= most_holes);
+  if (holes.empty() || holes.size() > most_holes) return {differing_middle(line)};
+  return holes;
+}
+
+/// What the versions of one line share, and the values between that.
+std::string template_of(const Versions& line) {
+  auto holes = holes_in(line);
+  std::string shared;
+  const char* from = line.front().data();
+  for (const Versions& hole : holes) {
+    shared += end_of({from, hole.front().data()}, most_context_bytes) + "<?>";
+    from = std::to_address(hole.front().end());
+  }
+  shared += start_of({from, std::to_address(line.front().end())}, most_context_bytes);
+
+  if (std::ranges::count(holes, holes.front()) == std::ssize(holes)) holes.resize(1);
   Lines values;
-  for (const auto line : versions) {
-    auto value = end_of(line.substr(before, line.size() - before - after), most_value_bytes);
-    if (value.empty()) value = "nothing";
+  for (std::size_t version = 0; version < line.size(); ++version) {
+    Lines fills;
+    for (const Versions& hole : holes)
+      fills.push_back(hole[version].empty() ? "nothing" : end_of(hole[version], most_value_bytes));
+    auto value = fills.size() == 1 ? fills.front() : base::format("({})", base::join(fills, ", "));
     if (std::ranges::find(values, value) == values.end()) values.push_back(std::move(value));
   }
-  return base::format("`{}<?>{}` where <?> is {}", end_of(first.substr(0, before), most_context_bytes),
-                      start_of(first.substr(first.size() - after), most_context_bytes),
-                      base::join(values, ", "));
+  return base::format("`{}` where <?> is {}", shared, base::join(values, ", "));
 }
 
 bool differ_only_in_numbers(std::string_view left, std::string_view right) {
@@ -104,11 +142,10 @@ void add_places(std::vector<std::string>& places, const std::vector<const Part*>
                                     base::join(counts, ", ")));
       return;
     }
-    std::vector<std::string_view> line(versions.size());
+    Versions line(versions.size());
     std::ranges::transform(versions, line.begin(),
                            [&](const Part* part) { return std::string_view(part->lines[i]); });
-    if (std::ranges::count(line, line.front()) < std::ssize(line))
-      places.push_back(base::format("{}: {}", label, template_of(line)));
+    if (!all_alike(line)) places.push_back(base::format("{}: {}", label, template_of(line)));
   }
 }
 

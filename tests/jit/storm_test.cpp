@@ -98,6 +98,14 @@ TEST_CASE("a shape formatted into a template is reported once, with the part tha
     load = [&](int n) { text(filling(base::format("out[0] = {:e}f;", 1.0 / n))); };
     expected = "is 1.000000e-02, 9.900990e-03, ";
   }
+  SECTION("twice in a line") {
+    load = [&](int n) { text(filling(base::format("out += {0}; out[0] = {0}u;", n))); };
+    expected = "`out += <?>; out[0] = <?>u;" + values;
+  }
+  SECTION("two numbers in a line") {
+    load = [&](int n) { text(filling(base::format("out[{}] = {};", n, 2 * n))); };
+    expected = "`out[<?>] = <?>;` where <?> is (100, 200), (101, 202), ";
+  }
   SECTION("unrolled lines") {
     load = [&](int n) { text(filling(unrolled(n, "out[", "] = 0;\n"))); };
     expected = "line 103: `out[100] = 0;` and more like it come and go, making 104, 105, ";

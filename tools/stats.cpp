@@ -67,7 +67,6 @@ void print_stats(Console& out, const Cache& cache, const CacheStats& stats) {
           : format(" of {} ({:.1f}%)", size_text(stats.max_size),
                    100 * static_cast<double>(stats.compiled.bytes) / static_cast<double>(stats.max_size));
   Table facts = Table::facts();
-  if (all.compiles > 0) facts.add({"compiles", reasons_text(all)});
   if (all.compile_failures > 0)
     facts.add({"failed", Cell(counted(all.compile_failures, "compile"), Style::red)});
   if (all.damaged_entries > 0)

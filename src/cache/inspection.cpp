@@ -113,10 +113,15 @@ std::vector<CacheEntry> Cache::list() const {
 Key Cache::resolve(std::string_view prefix) const {
   const auto digits = base::lower_case(base::trim(prefix));
   if (digits.size() > 2 * sizeof(Key) || digits.find_first_not_of("0123456789abcdef") != std::string::npos)
-    base::fail(Errc::invalid_argument, "'{}' is not a key: a key has up to 64 of the digits 0-9 and a-f",
+    base::fail(Errc::invalid_argument,
+               "'{0}' is not a key, which has up to 64 of the digits 0-9 and a-f; for a template's keys, run "
+               "`oncejit list --template {0}`",
                prefix);
   if (digits.size() < 4)
-    base::fail(Errc::invalid_argument, "the key '{}' is too short; give at least 4 digits", prefix);
+    base::fail(Errc::invalid_argument,
+               "the key '{0}' is too short; give at least 4 digits, or for a template's keys, run "
+               "`oncejit list --template {0}`",
+               prefix);
 
   std::map<std::string, std::optional<CacheEntry>> matches;
   if (const auto root = cache::find_root(dir_, shared_)) {

@@ -71,6 +71,7 @@ TEST_CASE_METHOD(CliFixture, "show finds an entry by a prefix of its key", "[cli
   CHECK_THAT(text({"show", key, "--source"}), ContainsSubstring("#define FAST 1\n"));
   CHECK(text({"show", key, "--disassembly"}) == "ret;\n");
   CHECK_THAT(error({"show", key.substr(0, 3)}), ContainsSubstring("too short"));
+  CHECK_THAT(error({"show", "rope"}), ContainsSubstring("oncejit list --template rope"));
   CHECK_THAT(error({"show", std::string(64, '0')}), ContainsSubstring("no entry"));
 }
 
@@ -121,7 +122,9 @@ TEST_CASE_METHOD(CliFixture, "stats adds up processes, and gates on their compil
   store().add_counters({{"rope", {.launches = 1000, .compiles = 1, .compiles_by_reason = {1}}}});
   store().add_counters(
       {{"rope", {.launches = 500}}, {"norm", {.compiles = 2, .compiles_by_reason = {1, 1}}}});
-  CHECK_THAT(text({"stats"}), ContainsSubstring("1,500") && ContainsSubstring("2 first_use, 1 parameter"));
+  const std::string table = text({"stats"});
+  CHECK_THAT(table, ContainsSubstring("1,500") && ContainsSubstring("2 first_use, 1 parameter"));
+  CHECK(table.find("2 first_use") == table.rfind("2 first_use"));
   CHECK_THAT(text({"stats", "--prometheus"}), ContainsSubstring("{template=\"rope\"} 1500"));
   CHECK(run({"stats", "--max-compiles", "3"}).status == 0);
   CHECK_THAT(error({"stats", "--max-compiles", "2"}), ContainsSubstring("3 compiles"));

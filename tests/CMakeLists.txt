@@ -31,13 +31,6 @@ foreach(source IN LISTS programs)
   add_dependencies(oncejit_tests oncejit_${name})
 endforeach()
 
-file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cpp)
-foreach(source IN LISTS examples)
-  cmake_path(GET source STEM name)
-  add_executable(example_${name} ${source})
-  target_link_libraries(example_${name} PRIVATE oncejit::oncejit)
-endforeach()
-
 file(GLOB fake_cuda_sources CONFIGURE_DEPENDS fake_cuda/*.cpp)
 list(FILTER fake_cuda_sources EXCLUDE REGEX "_test\\.cpp$")
 if(fake_cuda_sources)

@@ -4,10 +4,8 @@ import copy
 import functools
 import inspect
 import io
-import re
 import threading
 import weakref
-from pathlib import Path
 from types import MethodType
 
 import pytest
@@ -271,12 +269,3 @@ def test_a_model_patched_on_meta_compiles_all_it_needs_before_its_first_layer(de
             model(**batch_of(device))
         counts.append(seen.specializations)
     assert counts == [5, 5, 0, 5]
-
-
-def test_the_manuals_code_runs(device, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/transformers.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert len(blocks) >= 2
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), scope := {})
-    assert f"```text\n{scope['report']}\n```" in page

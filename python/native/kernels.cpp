@@ -65,7 +65,7 @@ void refuse_launch(const BoundKernel& /*self*/, nb::fallback /*grid*/, const nb:
                    const nb::kwargs& keywords) {
   std::string given;
   for (const auto [key, value] : keywords)
-    given += (given.empty() ? " with " : ", ") + nb::cast<std::string>(key) + "=" + type_name_of(value);
+    given += (given.empty() ? " with " : ", ") + nb::cast<std::string>(key) + "=" + nb::repr(value).c_str();
   throw nb::type_error(("launch cannot be called" + (given.empty() ? " without a block" : given) +
                         "; write launch(grid, block, *arguments), with any of the keywords shared_bytes and "
                         "device (integers), cooperative, overlap and strided (bools), stream and cluster")

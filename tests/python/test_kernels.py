@@ -188,7 +188,7 @@ def test_a_wrong_place_is_refused(cpu, options, message):
 
 
 def test_a_wrong_keyword_is_named_with_the_right_ones(cpu):
-    with pytest.raises(TypeError, match=r"^launch cannot be called with shared_mem=int; .* shared_bytes "):
+    with pytest.raises(TypeError, match=r"^launch cannot be called with shared_mem=64; .* shared_bytes "):
         launch_scale(scale(), torch.zeros(4), torch.ones(4), shared_mem=64)
 
 

@@ -39,7 +39,8 @@ ONCEJIT_DEVICE float weight_of(const Labels& labels, u32 label) {
 ONCEJIT_DEVICE float factor_of(const GradientScale& scale, u32 row) {
   const float upstream =
       scale.constant * (scale.upstream != nullptr ? scale.upstream[row * scale.stride] : 1);
-  return scale.divisor != nullptr ? upstream / *scale.divisor : upstream;
+  if (scale.divisor == nullptr) return upstream;
+  return *scale.divisor == 0 ? 0 : upstream / *scale.divisor;  // no label counts, so there is no gradient
 }
 
 template <class T>
@@ -238,16 +239,15 @@ __global__ void __launch_bounds__(256)
   const i64 first = (static_cast<i64>(blockIdx.x) * 256 + threadIdx.x) * width;
   wait_for_previous_kernel();
   release_next_kernel();
-  // Where every label is ignored the factor is infinite, and the gradient must still be zero.
-  const auto scaled = [factor = factor_of(scale, 0)](float value) { return value == 0 ? 0 : value * factor; };
+  const float factor = factor_of(scale, 0);
   if (first + width <= count) {
     const auto values = load<float, width>(sums + first);
     Vector<T> result;
 #pragma unroll
-    for (int j = 0; j < width; j += 2) result.set_two(j, scaled(values[j]), scaled(values[j + 1]));
+    for (int j = 0; j < width; j += 2) result.set_two(j, values[j] * factor, values[j + 1] * factor);
     store(gradient + first, result);
   } else {
 #pragma unroll 1
-    for (i64 i = first; i < count; ++i) gradient[i] = scaled(sums[i]);
+    for (i64 i = first; i < count; ++i) gradient[i] = sums[i] * factor;
   }
 }

@@ -22,9 +22,12 @@ using namespace oncejit::attention;
 
 template <class Piece, int head_dim>
 union Staged {
+  /// The warps' sums meet this many columns at a time. With more, CDNA would not hold two blocks.
+  static constexpr int columns = warp_size == 64 ? 64 : Piece::columns;
+
   Queries<Piece, head_dim> queries;
   struct {
-    alignas(16) float sums[item_rows][Piece::columns + 4];
+    alignas(16) float sums[item_rows][columns + 4];
     Vector<float, 2> softmax[item_rows];  // largest and total
   } warp_results;
 };
@@ -65,34 +68,35 @@ ONCEJIT_DEVICE void stage_queries(const Arguments& arguments, const Item<Piece>&
 template <class Piece, int head_dim>
 ONCEJIT_DEVICE void finish(const Arguments& arguments, const Item<Piece>& item,
                            Staged<Piece, head_dim>& staged, const Running<head_dim>& running) {
-  constexpr int run = Piece::column_tiles * tile::lines;  // the columns that a part has of each line lane
+  constexpr int columns = Staged<Piece, head_dim>::columns, tiles = columns / tile::size;
+  constexpr int run = tiles * tile::lines;  // the columns that a round has of each line lane
   auto& results = staged.warp_results;
 #pragma unroll
-  for (int part = 0; part < Piece::parts; ++part) {
+  for (int round = 0; round < head_dim / columns; ++round) {
     __syncthreads();
 #pragma unroll
     for (int line = 0; line < tile::lines; ++line) {
       if (line > 0 && line * tile::line_lanes >= item.rows) break;
       const int own = warp_id() * tile::size + tile::line(line);
-      if (part == 0 && tile::position_lane() == 0)
+      if (round == 0 && tile::position_lane() == 0)
         results.softmax[own] = {{running.largest[line], running.total[line]}};
 #pragma unroll
-      for (int i = 0; i < Piece::column_tiles * tile::positions; ++i) {
+      for (int i = 0; i < tiles * tile::positions; ++i) {
         const int column_tile = i / tile::positions;
         const u32 position = tile::position(i % tile::positions);
         results.sums[own][position % tile::line_lanes * run + column_tile * tile::lines +
                           position / tile::line_lanes] =
-            running.sums[part * Piece::column_tiles + column_tile].values[line][i % tile::positions];
+            running.sums[round * tiles + column_tile].values[line][i % tile::positions];
       }
     }
     __syncthreads();
 
-    const u32 staged_column = opaque(threadIdx.x) * 4 % Piece::columns;
-    const u32 column = part * Piece::columns + Piece::value_column(staged_column / run, staged_column % run);
+    const u32 staged_column = opaque(threadIdx.x) * 4 % columns;
+    const u32 column = Piece::value_column(staged_column / run, round * run + staged_column % run);
 #pragma unroll 1
-    for (u32 row = threadIdx.x * 4 / Piece::columns;
+    for (u32 row = threadIdx.x * 4 / columns;
          row < item.rows && column + portable::attention_sector < arguments.part_floats;
-         row += threads * 4 / Piece::columns) {
+         row += threads * 4 / columns) {
       Part whole;
 #pragma unroll
       for (int i = 0; i < warps; ++i) {

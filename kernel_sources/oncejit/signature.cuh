@@ -41,7 +41,7 @@ struct OncejitDType<OncejitType, true> : OncejitDType<__underlying_type(OncejitT
   }
 ONCEJIT_DTYPE(oncejit::Float16<oncejit::detail::IeeeFormat>, 0);
 ONCEJIT_DTYPE(oncejit::Float16<oncejit::detail::BrainFormat>, 1);
-#ifdef __CUDA_FP16_TYPES_EXIST__
+#if defined(__CUDA_FP16_TYPES_EXIST__) || defined(__HIPCC_RTC__)  // HIPRTC declares it unasked
 ONCEJIT_DTYPE(__half, 0);
 #endif
 #ifdef __CUDA_BF16_TYPES_EXIST__

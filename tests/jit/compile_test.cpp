@@ -250,6 +250,12 @@ __global__ void k(__half* out, const __nv_bfloat16* in) {
   CHECK(to_string(binary.entry_points[0].parameters.at(1)) == "const bf16*");
 }
 
+TEST_CASE_METHOD(CompileFixture, "HIP's __half is recorded as f16", "[compile]") {
+  test::require_compiler(Platform::hip);
+  const Binary binary = compile("__global__ void k(__half*) {}", "gfx942");
+  CHECK(to_string(binary.entry_points[0].parameters.at(0)) == "f16*");
+}
+
 TEST_CASE_METHOD(CompileFixture, "every compiler records the same parameter types", "[compile]") {
   const Binary binary = compile(R"(#pragma oncejit specialize T: bf16
 struct Opaque;

@@ -155,7 +155,7 @@ TEST_CASE("divide agrees with integer division over the whole range") {
 TEST_CASE("vectors load, convert and store every element") {
   KernelBody body(R"(
       const int at = 4 * threadIdx.x;
-      auto narrow = convert<bf16>(load(in + at));
+      auto narrow = convert<bf16>(threadIdx.x == 0 ? load(in + at) : load_once(in + at));
       narrow.set_two(0, narrow[0], narrow[1] + 100);
       store(out + at, convert<float>(narrow));)",
                   with_prelude);

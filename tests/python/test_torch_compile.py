@@ -9,6 +9,11 @@ import oncejit.torch
 from oncejit.testing import count_compiles
 
 
+def assert_close(found, expected):
+    """An eager linear cross entropy of few tokens multiplies in another order than a traced one."""
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
+
+
 def random(device, *shape, grad=True):
     return torch.randn(*shape, device=device, requires_grad=grad)
 
@@ -95,7 +100,7 @@ def test_one_whole_graph_and_no_new_kernel_serve_every_length(case, device, back
     with count_compiles() as seen:
         for batch, seq in [(3, 5), (2, 16), (5, 17), (7, 7)]:
             inputs = make(device, batch, seq)
-            torch.testing.assert_close(step(compiled, inputs), step(function, inputs))
+            assert_close(step(compiled, inputs), step(function, inputs))
     assert graphs.frame_count == 1
     assert seen.specializations == first.specializations
     assert seen.compiles == 0
@@ -111,7 +116,7 @@ def test_cuda_graphs_replay_it_with_new_values(case, cuda):
         launches = oncejit.counters().launches
         found = step(compiled, inputs)
         replayed = oncejit.counters().launches == launches
-        torch.testing.assert_close(found, step(function, inputs))
+        assert_close(found, step(function, inputs))
     assert replayed
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
 
@@ -129,7 +134,7 @@ def test_an_exported_program_holds_the_operation_and_takes_other_lengths(case, d
     shapes = tuple({i: length for i, size in enumerate(each.shape) if size == 5} for each in example)
     program = torch.export.export(Module(), example, dynamic_shapes=(shapes,), strict=strict)
     assert "torch.ops.oncejit." in program.graph_module.code
-    torch.testing.assert_close(program.module()(*other), function(*other))
+    assert_close(program.module()(*other), function(*other))
 
 
 def test_each_registered_operation_passes_opcheck(case, device):
@@ -164,10 +169,10 @@ def test_compiled_autograd_takes_an_eager_calls_backward_whole(case, device):
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend=graphs, fullgraph=True)):
         loss.backward()
     assert graphs.frame_count == 1
-    torch.testing.assert_close([each.grad for each in leaves], step(function, inputs)[-len(leaves) :])
+    assert_close([each.grad for each in leaves], step(function, inputs)[-len(leaves) :])
 
 
 def test_tracing_with_real_tensors_records_it(case, device):
     function, make = case
     example, other = ([each.detach() for each in make(device, 2, 5)] for _ in range(2))
-    torch.testing.assert_close(make_fx(lambda *inputs: function(*inputs))(*example)(*other), function(*other))
+    assert_close(make_fx(lambda *inputs: function(*inputs))(*example)(*other), function(*other))

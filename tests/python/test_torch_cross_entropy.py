@@ -7,6 +7,8 @@ from accuracy import DTYPES, LAYOUTS, assert_as_accurate, laid_out, results, see
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import oncejit
 from oncejit.testing import count_compiles
@@ -171,6 +173,24 @@ def test_few_tokens_keep_their_logits_rather_than_the_weights_sums(device, token
     loss = linear_cross_entropy(hidden, weight, labels_for(tokens, 50, device))
     kept = [(each.shape, each.dtype) for each in loss.grad_fn.saved_tensors if each is not None]
     assert ((weight.shape, torch.float32) in kept) == keeps_sums
+
+
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_a_mean_over_labels_of_no_weight_has_zero_gradients(device, chunk):
+    hidden, weight = (torch.randn(rows, 8, device=device, requires_grad=True) for rows in (4, 5))
+    labels, weights = torch.zeros(4, dtype=torch.long, device=device), torch.arange(5.0, device=device)
+    linear_cross_entropy(hidden, weight, labels, class_weights=weights, chunk_tokens=chunk).backward()
+    assert not hidden.grad.any()
+    assert not weight.grad.any()
+
+
+def test_a_checkpoint_may_have_a_dispatch_mode_around_one_pass(device):
+    hidden, weight = (torch.randn(rows, 16, device=device, requires_grad=True) for rows in (8, 50))
+    labels = labels_for(8, 50, device)
+    with FlopCounterMode(display=False):
+        loss = checkpoint(linear_cross_entropy, hidden, weight, labels, use_reentrant=False)
+    expected = torch.autograd.grad(reference(hidden @ weight.T, labels), weight)
+    torch.testing.assert_close(torch.autograd.grad(loss, weight), expected)
 
 
 def test_a_divisor_takes_the_place_of_the_count(device):

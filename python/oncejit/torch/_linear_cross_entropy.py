@@ -13,7 +13,7 @@ from oncejit.torch._cross_entropy import (
     loss_of_rows,
     objective_of,
 )
-from oncejit.torch._operation import define, is_traced
+from oncejit.torch._operation import define
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -133,10 +133,13 @@ _linear_cross_entropy = define(
 def _keeps_logits(rows: Tensor, weight: Tensor) -> bool:
     """Whether the logits and their gradient are one chunk, and take less memory and time than the weight's sums.
 
-    f16 needs the sums to keep small gradients, and a tracer must not see a choice by shape.
+    f16 needs the sums to keep small gradients, and a tracer must not see a choice by shape. A dispatch mode
+    changes nothing, since checkpointing may run one of its two passes under one.
     """
     return (
-        not is_traced(rows, weight)
+        not (
+            torch.compiler.is_dynamo_compiling() or type(rows) is not Tensor or torch._C._get_tracing_state()
+        )
         and torch.is_grad_enabled()
         and weight.requires_grad
         and rows.dtype == weight.dtype in (torch.bfloat16, torch.float32)

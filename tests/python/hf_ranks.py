@@ -44,7 +44,8 @@ def train(model, rank):
     """Each step's loss and its logits, read after the weights changed; then this rank's weights."""
     optimizer, results = torch.optim.SGD(model.parameters(), lr=0.05), []
     for index, objective in enumerate((own_loss, loss_from_logits, own_loss)):
-        output = model(**batch_of("cpu", 2 + rank, 5 + index, seed=rank))
+        # One rank has so few tokens that it keeps its logits, and the other sums the head's gradient early.
+        output = model(**batch_of("cpu", 2 + 6 * rank, 5 + index, seed=rank))
         objective(output).backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -27,16 +27,17 @@ def test_a_training_step_computes_no_logits(device, family):
     assert_trains_without_logits(pair(device, family)[1], batch_of(device))
 
 
-def test_the_loss_does_not_wait_for_the_device(device):
+@pytest.mark.parametrize(("length", "loss"), [(7, "cross_entropy"), (20, "linear_cross_entropy")])
+def test_the_loss_does_not_wait_for_the_device(device, length, loss):
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
             seen.add(operation.__name__.partition(".")[0])
             return operation(*args, **kwargs or {})
 
-    seen, (_, model), ids = set(), pair(device), batch_of(device)["input_ids"]
+    seen, (_, model), ids = set(), pair(device), batch_of(device, length=length)["input_ids"]
     with Recorder():
         model(ids, labels=ids, num_items_in_batch=torch.tensor(5, device=device)).loss.backward()
-    assert "linear_cross_entropy" in seen
+    assert loss in seen
     assert seen.isdisjoint({"_local_scalar_dense", "nonzero", "masked_select"})
 
 

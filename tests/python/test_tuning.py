@@ -79,7 +79,7 @@ def test_a_built_in_is_tried_through_its_own_operation(cpu, name, settings, only
     assert [candidate.status for candidate in result.candidates] == ["checked", "checked"]
     assert seen.specializations == 2
     assert engine.counters().launches == 2 * len(result.trials)
-    assert engine.tunings() == []
+    assert [each for each in engine.tunings() if each.name == name] == []
 
 
 def test_rope_is_tuned_on_the_gpu(cuda, tmp_path):

@@ -28,10 +28,11 @@ def parts(build: Path, out: Path) -> dict[str, Part]:
 
     bench, fake_cuda, rope = build / "oncejit_bench", build / "fake_cuda", out / "rope.json"
     amd = [build / "oncejit", "warm", "rms_norm", "gated", "cross_entropy", "--target", "gfx942", "--jobs"]
+    libraries = os.pathsep.join(filter(None, [str(fake_cuda), os.getenv("LD_LIBRARY_PATH")]))
     tune = [build / "oncejit", "tune", "--set", "T=bf16"]
     return {
         "core": Part([bench]),
-        "c_interface": Part([bench, "--benchmark_filter=^c_"], [fake_cuda], {"LD_LIBRARY_PATH": fake_cuda}),
+        "c_interface": Part([bench, "--benchmark_filter=^c_"], [fake_cuda], {"LD_LIBRARY_PATH": libraries}),
         "large_cache": Part([build / "oncejit_bench_large_cache"], [build / "oncejit"]),
         "remote": Part([build / "oncejit_bench_remote"], ["redis-server"]),
         "amd_1_job": Part([*amd, "1"], ["HIPRTC"]),

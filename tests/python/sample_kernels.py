@@ -55,3 +55,12 @@ def launch_scale(kernel, out, values, factor=2, **options):
 
 def probe(name):
     return oncejit.load_source("probes", PROBES).specialize().entry(name)
+
+
+def has_hiprtc():
+    source = "#pragma oncejit kernel empty\n__global__ void empty() {}"
+    try:
+        oncejit.Engine(cache_dir="").load_source("empty", source).specialize().compile("gfx942")
+    except oncejit.UnavailableError:
+        return False
+    return True

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from sample_kernels import has_hiprtc
 
 import oncejit
 
@@ -115,14 +116,6 @@ def commands_of(page: str) -> Iterator[list[str]]:
 
 
 @cache
-def has_hiprtc() -> bool:
-    try:
-        oncejit.Engine(cache_dir="").load("scale.cu").specialize(T="f32").compile("gfx942")
-    except oncejit.UnavailableError:
-        return False
-    return True
-
-
 @pytest.mark.parametrize("page", BLOCKS["sh"])
 def test_a_pages_commands_work(page: str, tmp_path: Path) -> None:
     """Those of `oncejit` run. The rest would build, install or connect, so only their names are checked."""

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sample_kernels import has_hiprtc
 
 from oncejit._nvrtc import installed_hiprtc
 
@@ -13,6 +14,8 @@ DOUBLE = Path(__file__).parents[2] / "build/fake_hip/libamdhip64.so.6"
 def test_a_rocm_array_takes_its_launch_to_that_amd_gpu(run_python):
     if not DOUBLE.exists():
         pytest.skip("needs build/fake_hip, which ./dev test builds where it has HIP's headers")
+    if not has_hiprtc():
+        pytest.skip("needs HIPRTC")
     run_python(
         """
         import ctypes, os, types

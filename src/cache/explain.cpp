@@ -89,7 +89,7 @@ Differences record_differences(const Record& before, std::span<const SourceFile>
            {},
            changed_from("the compiler", before.compiler, after.compiler.empty() ? "none" : after.compiler)});
     } else if (old.sources == now.sources) {  // an edit can bring in other vendor headers by itself
-      found.push_back({Reason::compiler, {}, "the vendor's headers changed"});
+      found.push_back({Reason::compiler, {}, "the vendor's headers or oncejit's release changed"});
     }
   }
   if (old.target != now.target)

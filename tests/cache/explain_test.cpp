@@ -81,7 +81,7 @@ TEST_CASE("each change is explained by its own reason and words") {
   }
   SECTION("the vendor's headers") {
     request.toolchain.bytes[0] ^= 1;
-    expect(Reason::compiler, "the vendor's headers changed");
+    expect(Reason::compiler, "the vendor's headers or oncejit's release changed");
   }
   SECTION("a header and a parameter") {
     wanted = sample_binary(128);

@@ -59,6 +59,24 @@ TEST_CASE_METHOD(CompilingFixture, "compile compiles once, and names the reason 
   CHECK(stats.at("compiles_by_reason").at("parameter") == 1);
 }
 
+TEST_CASE_METHOD(CliFixture, "a release that translates an option otherwise compiles again", "[cli][keys]") {
+  require_compiler(Platform::hip);
+  write("k.cu", "#pragma oncejit kernel k\n__global__ void k(float* x) { *x = isinf(x[1]); }\n");
+  const Words words{"compile", "k.cu", "--target", "gfx942", "--option", "--use_fast_math", "--json"};
+  const auto from_release_with = [&](std::string_view flag) {
+    constexpr std::string_view ours = "-fno-finite-math-only";
+    std::string library = base::read_file(build_dir() / "liboncejit.so", 1U << 30U);
+    library.replace(library.find(ours), ours.size(), base::format("{:{}}", flag, ours.size()));
+    write("release/liboncejit.so", library);
+    base::Command other = command(words);
+    other.environment["LD_LIBRARY_PATH"] = path() / "release";
+    return json::parse(base::run(other).output);
+  };
+  CHECK(from_release_with("-ffinite-math-only").at("outcome") == "compiled");
+  CHECK(json::parse(text(words)).value("reason", "none") == "compiler");
+  CHECK(from_release_with("-fno-finite-math-only").at("outcome") == "disk");
+}
+
 TEST_CASE_METHOD(CompilingFixture, "compile names what is wrong with a request and loses no file", "[cli]") {
   const auto refusal = [&](const char* name, const char* setting, const char* output = "out") {
     return error({"compile", name, "--target", "sm_90", "--set", setting, "-o", output});

@@ -35,7 +35,7 @@ struct Compiled {
 /// What is known of an installed compiler without loading it.
 struct Toolchain {
   std::string description;  // for people: `NVRTC 13.0 (build 65be0db3)`
-  Hash identity;            // of its files and of the flags that it always gets; never of a path or a time
+  Hash identity;            // of its files and of the flags that oncejit gives it; never of a path or a time
   std::filesystem::path file;
   std::vector<std::filesystem::path> include_dirs;  // the vendor's headers, where they are installed
 };

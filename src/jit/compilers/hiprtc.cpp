@@ -11,6 +11,7 @@
 #include "jit/compilers/hiprtc_files.hpp"
 #include "jit/compilers/hiprtc_worker.hpp"
 #include "jit/compilers/listing.hpp"
+#include "jit/compilers/options.hpp"
 #include "jit/compilers/search.hpp"
 #include "jit/exit_gate.hpp"
 
@@ -190,7 +191,7 @@ std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
   const HiprtcFiles files = find_hiprtc_files(file);
   const std::string environment = hiprtc_environment();
   cache::Hasher identity;
-  identity.add("hiprtc").add(files.content).add(environment);
+  identity.add("hiprtc").add(files.content).add(environment).add(translations_for(Platform::hip));
   for (const char* flag : hiprtc_fixed_flags) identity.add(flag);
 
   Toolchain toolchain{

@@ -11,6 +11,7 @@
 #include "cache/hasher.hpp"
 #include "jit/compilers/compiler.hpp"
 #include "jit/compilers/elf.hpp"
+#include "jit/compilers/options.hpp"
 #include "jit/emulator/shared_declarations.hpp"
 #include "jit/source/embedded.hpp"
 
@@ -179,7 +180,7 @@ std::unique_ptr<Compiler> find_host_compiler() {
   const fs::path file = locate_host_compiler();
   const std::string build = build_of_program(file);
   cache::Hasher identity;
-  identity.add(build).add(host_flags).add(host_libraries);
+  identity.add(build).add(host_flags).add(host_libraries).add(translations_for(Platform::host));
   for (const auto& header : embedded_files()) {
     if (header.name.starts_with(vocabulary_folder)) identity.add(header.name).add(header.text);
   }

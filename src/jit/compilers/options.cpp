@@ -14,6 +14,10 @@ struct KnownOption {
   std::string_view nvrtc;
   std::string_view hip;
   std::string_view host;
+
+  [[nodiscard]] std::string_view translated(Platform platform) const {
+    return platform == Platform::hip ? hip : host;
+  }
 };
 
 constexpr std::array<KnownOption, 22> known_options{{
@@ -110,11 +114,19 @@ std::vector<std::string> options_for(Platform platform, const std::vector<std::s
       spelt.push_back(long_spelling(option));
     } else {
       const auto* known = find_known_option(long_spelling(option));
-      for (const auto flag : base::split(platform == Platform::hip ? known->hip : known->host, " "))
-        spelt.emplace_back(flag);
+      for (const auto flag : base::split(known->translated(platform), " ")) spelt.emplace_back(flag);
     }
   }
   return spelt;
+}
+
+std::string translations_for(Platform platform) {
+  std::string text;
+  for (const auto& known : known_options) {
+    if (const auto flags = known.translated(platform); !flags.empty())
+      text += base::format("{} {}\n", known.nvrtc, flags);
+  }
+  return text;
 }
 
 }  // namespace oncejit::jit

@@ -21,4 +21,8 @@ void check_options(const std::vector<std::string>& options);
 /// The options in the spelling of the platform's compiler, less those that mean nothing to it.
 std::vector<std::string> options_for(Platform platform, const std::vector<std::string>& options);
 
+/// What each option becomes for HIPRTC or the host's compiler. A request holds only NVRTC's spelling, so this
+/// is part of their identity: a release that translates otherwise must not find the earlier binaries.
+std::string translations_for(Platform platform);
+
 }  // namespace oncejit::jit

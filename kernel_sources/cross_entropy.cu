@@ -9,7 +9,7 @@
 #include "rows.cuh"
 
 // clang-format off
-#pragma oncejit kernel cross_entropy cross_entropy_total scale_gradient
+#pragma oncejit kernel cross_entropy gradient_unit cross_entropy_total scale_gradient
 #pragma oncejit specialize T: f16 bf16 f32
 // clang-format on
 
@@ -209,12 +209,28 @@ __global__ void __launch_bounds__(1024)
   }
 }
 
+// One block finds a unit in which weighted gradients fit f16, which alone has too small a range for them.
+// None passes 32 units, and the z-loss's share adds at most L / 2.
+template <class T>
+__global__ void __launch_bounds__(256) gradient_unit(Labels labels, float z_loss, float* unit) {
+  if constexpr (detail::is_same<T, f16>) {
+    constexpr float least = 1e-30F;  // weights may all be zero
+    wait_for_previous_kernel();
+    release_next_kernel();
+    float largest[1] = {least};
+    for (u32 label = threadIdx.x; label < labels.classes; label += blockDim.x)
+      largest[0] = fmaxf(largest[0], fabsf(labels.class_weights[label]));
+    reduce_row(largest, Max(), least, 0);
+    if (threadIdx.x == 0) *unit = largest[0] / 32 + 4 * fabsf(z_loss);
+  }
+}
+
 // One block adds up the rows' losses, and for a mean the weights of their labels, which it leaves in
-// `divisor`.
+// `divisor`. Where that holds the gradients' unit, it is left in that unit.
 template <class T>
 __global__ void __launch_bounds__(1024)
-    cross_entropy_total(const RowStatistics* statistics, u32 rows, Labels labels, bool mean, float* loss,
-                        float* divisor) {
+    cross_entropy_total(const RowStatistics* statistics, u32 rows, Labels labels, bool mean, bool has_unit,
+                        float* loss, float* divisor) {
   wait_for_previous_kernel();
   release_next_kernel();
   double own[2] = {};  // a thread may add millions of rows
@@ -227,8 +243,9 @@ __global__ void __launch_bounds__(1024)
   float sums[2] = {static_cast<float>(own[0]), static_cast<float>(own[1])};
   reduce_row(sums, Sum(), 0, 0);
   if (threadIdx.x != 0) return;
-  *divisor = mean ? sums[1] : 1;
-  if (loss != nullptr) *loss = sums[0] / *divisor;
+  const float count = mean ? sums[1] : 1;
+  *divisor = has_unit ? count / *divisor : count;
+  if (loss != nullptr) *loss = sums[0] / count;
 }
 
 // Scales a gradient that was summed in float, and rounds it to T. Both are dense and 16-byte aligned.
@@ -239,15 +256,16 @@ __global__ void __launch_bounds__(256)
   const i64 first = (static_cast<i64>(blockIdx.x) * 256 + threadIdx.x) * width;
   wait_for_previous_kernel();
   release_next_kernel();
-  const float factor = factor_of(scale, 0);
+  // With no label to learn, the caller may divide by a count of zero. The gradient must still be zero.
+  const auto scaled = [factor = factor_of(scale, 0)](float value) { return value == 0 ? 0 : value * factor; };
   if (first + width <= count) {
     const auto values = load<float, width>(sums + first);
     Vector<T> result;
 #pragma unroll
-    for (int j = 0; j < width; j += 2) result.set_two(j, values[j] * factor, values[j + 1] * factor);
+    for (int j = 0; j < width; j += 2) result.set_two(j, scaled(values[j]), scaled(values[j + 1]));
     store(gradient + first, result);
   } else {
 #pragma unroll 1
-    for (i64 i = first; i < count; ++i) gradient[i] = sums[i] * factor;
+    for (i64 i = first; i < count; ++i) gradient[i] = scaled(sums[i]);
   }
 }

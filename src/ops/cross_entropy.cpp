@@ -91,13 +91,20 @@ void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_
   kernel.launch(launch, packed);
 }
 
-void CrossEntropyLaunches::total(const Kernel& kernel, Launch launch, const Tensor& loss) const {
+void CrossEntropyLaunches::find_unit(const Kernel& kernel, Launch launch) const {
+  launch.block = 256;
+  launch.overlap = true;
+  kernel.entry("gradient_unit").launch(launch, labels_from(0), objective_.z_loss, divisor());
+}
+
+void CrossEntropyLaunches::total(const Kernel& kernel, Launch launch, const Tensor& loss,
+                                 bool has_unit) const {
   const bool reduces = objective_.reduction != Reduction::none;  // otherwise it only sets the divisor
   launch.block = reduces && tokens_ > 256 ? 1024 : 64;
   launch.overlap = true;
   kernel.entry("cross_entropy_total")
       .launch(launch, statistics_ + 1, reduces ? tokens_ : 0, labels_from(0),
-              objective_.reduction == Reduction::mean, reduces ? loss.data : nullptr, divisor());
+              objective_.reduction == Reduction::mean, has_unit, reduces ? loss.data : nullptr, divisor());
 }
 
 portable::GradientScale gradient_scale(const Tensor& upstream, const float* divisor, float constant) {

@@ -24,8 +24,10 @@ class CrossEntropyLaunches {
   /// a `gradient` it writes that.
   void rows(const Kernel& kernel, Launch launch, std::int64_t first_token, const Tensor& logits,
             const Tensor& loss, const Tensor& gradient, portable::GradientScale scale) const;
-  /// Reduces the losses, once every token has been measured.
-  void total(const Kernel& kernel, Launch launch, const Tensor& loss) const;
+  /// Leaves in `divisor` a unit that suits the class weights, for f16 gradients that are not yet scaled.
+  void find_unit(const Kernel& kernel, Launch launch) const;
+  /// Reduces the losses, once every token has been measured. With a unit, the divisor then undoes that too.
+  void total(const Kernel& kernel, Launch launch, const Tensor& loss, bool has_unit = false) const;
 
  private:
   [[nodiscard]] portable::Labels labels_from(std::int64_t first_token) const;

@@ -12,7 +12,7 @@ constexpr Checks linear_checks("linear_cross_entropy");
 constexpr std::int64_t most_chunk_tokens = 2048;
 
 /// The chunks' gradients are not yet scaled by the loss's own. Most probabilities would be subnormal in f16,
-/// so there they are kept this much larger, which leaves room for class weights of up to 255.
+/// so there they are kept this much larger.
 float gradient_boost(DType dtype, bool upstream_is_known) {
   return dtype == f16 && !upstream_is_known ? 256 : 1;
 }
@@ -87,9 +87,11 @@ void LinearCrossEntropy::forward(const LinearCrossEntropyArguments& arguments) c
   launches.check_loss({"loss", arguments.loss}, true);
   if (arguments.loss_gradient) launches.check_loss({"loss_gradient", arguments.loss_gradient}, false);
   const Kernel kernel = CrossEntropy(template_).kernel(weight.dtype);
-  const auto scale = gradient_scale(arguments.loss_gradient, nullptr,
-                                    gradient_boost(weight.dtype, static_cast<bool>(arguments.loss_gradient)));
+  const float boost = gradient_boost(weight.dtype, static_cast<bool>(arguments.loss_gradient));
+  const bool has_unit = boost != 1 && arguments.objective.class_weights && (hidden_sums || weight_sums);
+  const auto scale = gradient_scale(arguments.loss_gradient, has_unit ? launches.divisor() : nullptr, boost);
   kernel.prepare(launch.device, launch.stream);  // so that a wrong device is refused before the first product
+  if (has_unit) launches.find_unit(kernel, launch);
 
   // With no tokens there is one empty chunk, whose product sets the weight's sums to zero.
   for (std::int64_t first = 0; first == 0 || first < tokens; first += arguments.logits.shape[0]) {
@@ -106,7 +108,7 @@ void LinearCrossEntropy::forward(const LinearCrossEntropyArguments& arguments) c
       arguments.multiply({Product::Kind::weight_gradient, first, count, logits.transposed(0, 1), hidden,
                           weight_sums, first > 0});
   }
-  launches.total(kernel, launch, arguments.loss);
+  launches.total(kernel, launch, arguments.loss, has_unit);
 }
 
 void LinearCrossEntropy::backward(const LinearGradient& arguments) const {

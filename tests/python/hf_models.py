@@ -11,6 +11,10 @@ import oncejit.hf
 from oncejit.hf import _logits
 
 VOCABULARY = 97
+LENGTHS = [
+    7,
+    20,
+]  # of two rows: the loss keeps its logits for the first, and the weight's sums for the second
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 32,

@@ -6,6 +6,7 @@ import torch
 import transformers
 from hf_models import (
     FAMILIES,
+    LENGTHS,
     VOCABULARY,
     assert_close,
     assert_same_step,
@@ -27,10 +28,11 @@ each_family = pytest.mark.parametrize("family", FAMILIES)
 
 
 @each_family
-def test_logits_loss_and_gradients_are_the_unpatched_models(device, family):
+@pytest.mark.parametrize("length", LENGTHS)
+def test_logits_loss_and_gradients_are_the_unpatched_models(device, family, length):
     reference, model = pair(device, family)
     with count_compiles() as seen:
-        assert_same_step(reference, model, batch_of(device))
+        assert_same_step(reference, model, batch_of(device, length=length))
     for kernel in ("rope", "rms_norm", "gated", "cross_entropy"):
         assert kernel in seen.report
 

@@ -7,12 +7,15 @@ import weakref
 import pytest
 import torch
 from hf_models import (
+    LENGTHS,
     VOCABULARY,
     assert_close,
     assert_same_step,
     assert_trains_without_logits,
     batch_of,
+    build,
     counting_reads,
+    gradients,
     loss_from_logits,
     pair,
     step,
@@ -51,9 +54,10 @@ KEYWORDS = {
 }
 
 
+@pytest.mark.parametrize("length", LENGTHS)
 @pytest.mark.parametrize("case", KEYWORDS)
-def test_the_losss_keywords_are_followed(device, case):
-    batch = batch_of(device)
+def test_the_losss_keywords_are_followed(device, case, length):
+    batch = batch_of(device, length=length)
     batch |= KEYWORDS[case](batch["labels"])
     reference, model = pair(device)
     assert_same_step(reference, model, batch)
@@ -61,8 +65,11 @@ def test_the_losss_keywords_are_followed(device, case):
         assert_close(model(**batch).loss, reference(**batch).loss)
 
 
-def test_a_batch_with_no_label_to_learn_has_zero_gradients(device):
-    batch = batch_of(device) | {"num_items_in_batch": torch.tensor(0)}  # as the Trainer counts it
+@pytest.mark.parametrize("length", LENGTHS)
+def test_a_batch_with_no_label_to_learn_has_zero_gradients(device, length):
+    batch = batch_of(device, length=length) | {
+        "num_items_in_batch": torch.tensor(0)
+    }  # as the Trainer counts it
     batch["labels"].fill_(-100)
     for model in pair(device):
         loss, _, gradients = step(model, batch)
@@ -127,12 +134,17 @@ def test_logits_carry_gradients(device, family, case):
     assert_same_step(*pair(device, family), batch_of(device), OBJECTIVES[case])
 
 
-def test_a_gradient_penalty_through_logits_is_refused(device):
-    _, model = pair(device)
-    loss = loss_from_logits(model(**batch_of(device)))
-    (gradient,) = torch.autograd.grad(loss, model.lm_head.weight, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        gradient.sum().backward()
+@pytest.mark.parametrize("objective", [loss_from_logits, lambda output: output.logits[..., 5].sum()])
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_gradient_penalty_through_logits_is_right(device, family, objective):
+    reference, model = (build(device, family, attn_implementation="eager") for _ in range(2))
+    oncejit.hf.patch(model, operations=["linear_cross_entropy"])
+    for each in (reference, model):
+        first = torch.autograd.grad(
+            objective(each(**batch_of(device))), list(each.parameters()), create_graph=True
+        )
+        sum(gradient.square().mean() for gradient in first).backward()
+    assert_close(gradients(model), gradients(reference))
 
 
 def test_logits_are_computed_once_and_not_for_their_shape(device):

@@ -175,13 +175,45 @@ def test_few_tokens_keep_their_logits_rather_than_the_weights_sums(device, token
     assert ((weight.shape, torch.float32) in kept) == keeps_sums
 
 
+@pytest.mark.parametrize(("dtype", "others"), [(torch.float32, 1), (torch.float16, 1), (torch.float16, 0)])
 @pytest.mark.parametrize("chunk", [None, 4])
-def test_a_mean_over_labels_of_no_weight_has_zero_gradients(device, chunk):
-    hidden, weight = (torch.randn(rows, 8, device=device, requires_grad=True) for rows in (4, 5))
-    labels, weights = torch.zeros(4, dtype=torch.long, device=device), torch.arange(5.0, device=device)
+def test_a_mean_over_labels_of_no_weight_has_zero_gradients(device, dtype, others, chunk):
+    hidden, weight = (torch.randn(rows, 8, device=device).to(dtype).requires_grad_() for rows in (4, 5))
+    labels, weights = (
+        torch.zeros(4, dtype=torch.long, device=device),
+        others * torch.arange(5.0, device=device),
+    )
     linear_cross_entropy(hidden, weight, labels, class_weights=weights, chunk_tokens=chunk).backward()
     assert not hidden.grad.any()
     assert not weight.grad.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_no_labels_and_a_divisor_of_zero_give_zero_gradients(device, dtype, chunk):
+    hidden, weight = (torch.randn(rows, 9, device=device).to(dtype).requires_grad_() for rows in (4, 5))
+    labels, divisor = torch.full((4,), -100, device=device), torch.tensor(0, device=device)
+    linear_cross_entropy(hidden, weight, labels, divisor=divisor, chunk_tokens=chunk).backward()
+    assert not hidden.grad.any()
+    assert not weight.grad.any()
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(1, 300), (1, 1e4), (1e6, 1e6), (1e-7, 1e-7)])
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.125}, {"z_loss": 1e-9}])
+def test_f16_gradients_are_accurate_for_class_weights_of_any_size(device, usual, rare, options):
+    torch.manual_seed(0)
+    hidden, weight = (torch.randint(-4, 5, (rows, 16), device=device) / 4 for rows in (40, 2000))
+    labels, weights = labels_for(40, 2000, device), torch.full((2000,), float(usual), device=device)
+    weights[labels[0]] = rare
+    found = results(
+        lambda x, w: linear_cross_entropy(x, w, labels, class_weights=weights, chunk_tokens=16, **options),
+        [hidden.half(), weight.half()],
+    )
+    exact = results(
+        lambda x, w: reference(x @ w.T, labels, weights, **options), [hidden.double(), weight.double()]
+    )
+    for ours, true in zip(found, exact, strict=True):
+        assert (ours - true).norm() < 1e-3 * true.norm()
 
 
 def test_a_checkpoint_may_have_a_dispatch_mode_around_one_pass(device):
@@ -332,3 +364,17 @@ def test_wrong_arguments_and_second_derivatives_get_a_clear_error(cpu):
         (first,) = torch.autograd.grad(loss, x, create_graph=True)
         with pytest.raises(NotImplementedError, match="no derivative"):
             (first + x).sum().backward()
+
+
+@pytest.mark.parametrize("chunk", [None, 4])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_second_derivative_of_the_linear_form_is_refused_by_every_input(device, chunk, reduction):
+    hidden, weight = (torch.randn(rows, 8, device=device, requires_grad=True) for rows in (4, 5))
+    loss = linear_cross_entropy(
+        hidden, weight, labels_for(4, 5, device), reduction=reduction, chunk_tokens=chunk
+    )
+    upstream = torch.ones_like(loss, requires_grad=True)
+    for first in torch.autograd.grad(loss, (hidden, weight), upstream, create_graph=True):
+        for by in (hidden, weight, upstream):
+            with pytest.raises(NotImplementedError, match="no derivative"):
+                torch.autograd.grad(first.square().sum() + by.sum(), by, retain_graph=True)

@@ -85,19 +85,19 @@ class DeferredLogits(Tensor):
 class _Projection(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, softcap: float | None) -> Tensor:
-        device = hidden.device
-        dtype = (
-            torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else hidden.dtype
-        )
-        hidden, weight = hidden.to(dtype, copy=True), weight.to(dtype, copy=True)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(hidden, weight)
         ctx.softcap = softcap
+        hidden, weight = (
+            hidden.detach(),
+            weight.detach(),
+        )  # unread copies of the logits must not hold the graph
         shape = (*hidden.shape[:-1], len(weight))
-        return DeferredLogits(lambda: capped(linear(hidden, weight), softcap), shape, dtype, device)
+        return DeferredLogits(
+            lambda: capped(linear(hidden, weight), softcap), shape, hidden.dtype, hidden.device
+        )
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
             return None, None, None
@@ -115,5 +115,9 @@ class _Projection(torch.autograd.Function):
 
 def deferred_logits(hidden: Tensor, weight: Tensor, softcap: float | None) -> Tensor:
     """`capped(linear(hidden, weight), softcap)` with the values that both have now."""
+    device = hidden.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
+    # Copied where autograd sees it, so that a second derivative reaches the originals.
+    hidden, weight = hidden.to(dtype, copy=True), weight.to(dtype, copy=True)
     logits: Tensor = _Projection.apply(hidden, weight, softcap)  # type: ignore[no-untyped-call]
     return logits

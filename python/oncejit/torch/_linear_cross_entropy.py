@@ -83,15 +83,18 @@ def _run(
     return outputs
 
 
-def _run_backward(source: Tensor, sums: Tensor, statistics: Tensor, upstream: Tensor | None) -> Tensor:
+def _run_backward(
+    source: Tensor, other: Tensor, upstream: Tensor, reduced: bool, sums: Tensor, statistics: Tensor
+) -> Tensor:
     gradient = source.new_empty(source.shape)
-    _native.linear_cross_entropy_backward(sums, statistics, upstream, gradient)
+    _native.linear_cross_entropy_backward(sums, statistics, upstream if reduced else None, gradient)
     return gradient
 
 
-# `source` gives the dtype, and makes a second derivative an error rather than a silent zero.
+# It takes all that the sums depend on, so that a second derivative is an error rather than a silent zero.
 _gradient = define(
-    "linear_cross_entropy_backward(Tensor source, Tensor sums, Tensor statistics, Tensor? upstream) -> Tensor",
+    "linear_cross_entropy_backward(Tensor source, Tensor other, Tensor upstream, bool reduced, Tensor sums, "
+    "Tensor statistics) -> Tensor",
     lambda source, *rest: source.new_empty(source.shape),
     _run_backward,
 )
@@ -107,15 +110,16 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
 def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     hidden, weight, labels, class_weights, statistics, *sums = ctx.saved_tensors
     wanted = tuple(ctx.needs_input_grad[:2]) if upstream is not None else (False, False)
-    for_each_token, for_all = (upstream, None) if ctx.options[0] == "none" else (None, upstream)
+    reduced = ctx.options[0] != "none"
+    for_each_token = None if reduced else upstream
     if any(want and not summed for want, summed in zip(wanted, ctx.summed, strict=True)):
         with torch.no_grad():
             _, statistics, *sums = _linear_cross_entropy(
                 hidden, weight, *wanted, for_each_token, ctx.chunk, labels, class_weights, *ctx.options
             )
     gradients = [
-        _gradient(source, each, statistics, for_all) if want else None
-        for source, each, want in zip((hidden, weight), sums, wanted, strict=True)
+        _gradient(*operands, upstream, reduced, each, statistics) if want else None
+        for operands, each, want in zip(((hidden, weight), (weight, hidden)), sums, wanted, strict=True)
     ]
     return *gradients, *[None] * 11
 

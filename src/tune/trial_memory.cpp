@@ -41,14 +41,19 @@ double usual_tolerance(DType dtype) {
   }
 }
 
-double mean_magnitude(DType dtype, const Bytes& bytes) {
-  const std::size_t count = bytes.size() / size_of(dtype);
-  double mean = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    const double value = read_float(dtype, &bytes[i * size_of(dtype)]);
-    if (std::isfinite(value)) mean += std::abs(value) / static_cast<double>(count);
+/// The median magnitude of the expected values that were not met exactly. Masks and other outliers must not
+/// move it, or one of them would excuse every other element.
+double usual_magnitude(DType dtype, const Bytes& found, const Bytes& expected) {
+  std::vector<double> magnitudes;
+  for (std::size_t at = 0; at < found.size(); at += size_of(dtype)) {
+    const double wanted = read_float(dtype, &expected[at]);
+    if (std::isfinite(wanted) && wanted != 0 && wanted != read_float(dtype, &found[at]))
+      magnitudes.push_back(std::abs(wanted));
   }
-  return mean;
+  if (magnitudes.empty()) return 0;
+  const auto middle = magnitudes.begin() + ((std::ssize(magnitudes) - 1) / 2);
+  std::ranges::nth_element(magnitudes, middle);
+  return *middle;
 }
 
 std::optional<std::string> first_difference(DType dtype, const Bytes& found, const Bytes& expected,
@@ -59,7 +64,7 @@ std::optional<std::string> first_difference(DType dtype, const Bytes& found, con
     const auto offset = static_cast<std::size_t>(std::ranges::mismatch(found, expected).in1 - found.begin());
     return base::format("element {} is not the default's", offset / size);
   }
-  const double scale = mean_magnitude(dtype, expected);
+  const double scale = usual_magnitude(dtype, found, expected);
   for (std::size_t at = 0; at < found.size(); at += size) {
     const double got = read_float(dtype, &found[at]);
     const double wanted = read_float(dtype, &expected[at]);

@@ -9,6 +9,7 @@
 #include "cache/remote_store.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include "base/background.hpp"
@@ -68,15 +69,31 @@ std::optional<std::string> RemoteStore::get(const std::string& name) {
   return reply->text.substr(sizeof(Hash));
 }
 
-void RemoteStore::set(const std::string& name, std::string_view payload) {
+std::chrono::milliseconds RemoteStore::lifetime_of(std::initializer_list<std::string_view> names) {
+  auto lifetime = expiry_;
+  for (const auto name : names) {
+    const auto reply = lifetime != 0ms ? client_->write({"PTTL", name}) : std::nullopt;
+    if (!reply) break;
+    // -1 is a value that never expires, and -2 none.
+    const std::chrono::milliseconds left(std::strtoll(reply->text.c_str(), nullptr, 10));
+    lifetime = left == -1ms ? 0ms : std::max(lifetime, left);
+  }
+  return lifetime;
+}
+
+void RemoteStore::set(const std::string& name, std::string_view payload, std::chrono::milliseconds lifetime) {
   const std::string value = Writer::encode(signature_of(name, payload)).append(payload);
-  const std::string expiry = std::to_string(expiry_.count());
-  expiry_ == 0ms ? client_->write({"SET", name, value}) : client_->write({"SET", name, value, "PX", expiry});
+  lifetime == 0ms ? client_->write({"SET", name, value})
+                  : client_->write({"SET", name, value, "PX", std::to_string(lifetime.count())});
 }
 
 void RemoteStore::renew(const std::string& name) {
-  // Without an expiry of its own, a writer leaves the one that the value was stored with.
-  if (!read_only_ && expiry_ != 0ms) client_->write({"PEXPIRE", name, std::to_string(expiry_.count())});
+  if (read_only_) return;
+  if (expiry_ == 0ms) {
+    client_->write({"PERSIST", name});
+  } else if (lifetime_of({name}) == expiry_) {
+    client_->write({"PEXPIRE", name, std::to_string(expiry_.count())});
+  }
 }
 
 Found RemoteStore::rejected(const Error& error) const {
@@ -117,8 +134,11 @@ void RemoteStore::put(const Binary& binary) try {
     base::fail(Errc::invalid_argument, "it has {} bytes, and the limit is {}", entry.size(),
                max_payload_size);
   const Request& request = binary.record.request;
-  set(name_for("entry", request.key()), entry);
-  set(name_for("digest", request.digest()), Writer::encode(request.key()));
+  const std::string name = name_for("entry", request.key());
+  const std::string pointer = name_for("digest", request.digest());
+  const auto lifetime = lifetime_of({name, pointer});  // one for both, or the pointer would outlast its entry
+  set(name, entry, lifetime);
+  set(pointer, Writer::encode(request.key()), lifetime);
 } catch (const Error& error) {
   client_->note_failure(
       base::format("{} is not kept on {}: {}", binary.record.name, client_->name(), error.what()));
@@ -159,7 +179,7 @@ std::vector<Tuning> RemoteStore::exchange_tunings(const Hash& sheet, const std::
     client_->note_failure("ignoring the results of tuning: " + rejected(error).damage);
   }
   if (merge_tunings(shared, known) && !read_only_) {
-    set(name, encode_sheet(shared));
+    set(name, encode_sheet(shared), lifetime_of({name}));
   } else if (!shared.empty()) {
     renew(name);
   }

@@ -50,7 +50,9 @@ class RemoteStore {
  private:
   /// Throws `Errc::damaged` where the signature is wrong.
   std::optional<std::string> get(const std::string& name);
-  void set(const std::string& name, std::string_view payload);
+  /// How long these are to last from now, or zero for good. No writer shortens what another has given.
+  std::chrono::milliseconds lifetime_of(std::initializer_list<std::string_view> names);
+  void set(const std::string& name, std::string_view payload, std::chrono::milliseconds lifetime);
   void renew(const std::string& name);
   [[nodiscard]] Hash signature_of(const std::string& name, std::string_view payload) const;
   [[nodiscard]] Found rejected(const Error& error) const;

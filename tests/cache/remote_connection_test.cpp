@@ -55,8 +55,8 @@ class Impostor {
 
 TEST_CASE("the remote signs in as a user, and a reader needs no right but GET", "[remote]") {
   const auto server = start_redis();
-  server.ask({"ACL", "SETUSER", "ci", "on", ">hunter2", "~oncejit:*", "+get", "+set", "+pexpire", "+del",
-              "+select"});
+  server.ask({"ACL", "SETUSER", "ci", "on", ">hunter2", "~oncejit:*", "+get", "+set", "+pttl", "+pexpire",
+              "+persist", "+del", "+select"});
   server.ask({"ACL", "SETUSER", "replica", "on", ">hunter3", "~oncejit:*", "+get", "+select"});
   server.ask({"CONFIG", "SET", "requirepass", "hunter4"});
 

@@ -1,4 +1,6 @@
 // The entries and the leases on a server.
+#include <catch2/generators/catch_generators.hpp>
+
 #include "cache/entry_format.hpp"
 #include "cache/remote_store_fixture.hpp"
 
@@ -22,12 +24,24 @@ TEST_CASE("a remote entry comes back whole, and lasts from its latest use", "[re
   server.ask({"EXPIRE", sample_name, "3600"});
   CHECK(store.find(key_of(sample)).binary == sample);
   CHECK(hours_left() == 24);
-
-  Options for_good = with_remote(server.url());
-  for_good.remote_expiry = 0ms;
-  RemoteStore(for_good).put(sample);
-  CHECK(server.ask({"TTL", sample_name}) == "-1");
   CHECK(failures_of(store).empty());
+}
+
+TEST_CASE("among writers the longest expiry holds, whichever comes first", "[remote]") {
+  const auto server = start_redis();
+  const auto [expiry, days] = GENERATE(table<std::chrono::milliseconds, long>({{0ms, 0}, {240h, 10}}));
+  Options lasting = with_remote(server.url());
+  lasting.remote_expiry = expiry;
+  RemoteStore patient(lasting);
+  RemoteStore hasty(with_remote(server.url()));
+  if (GENERATE(false, true)) hasty.put(sample);
+  patient.offer(sample);
+  CHECK(hasty.find(key_of(sample)).binary == sample);
+  hasty.put(sample);
+  for (const std::string& name : {sample_name, "oncejit:1:digest:" + sample.record.request.digest().hex()}) {
+    const std::string left = server.ask({"TTL", name});
+    CHECK((days == 0 ? left == "-1" : std::lround(std::stod(left) / 86400) == days));
+  }
 }
 
 TEST_CASE("an unsigned, altered or swapped remote entry is never loaded", "[remote]") {

@@ -36,10 +36,16 @@ constexpr std::optional<DType> dtype_of() {
   } else if constexpr (std::is_integral_v<T>) {
     constexpr int width = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
     return static_cast<DType>(static_cast<int>(std::is_signed_v<T> ? i8 : u8) + width);
+  } else if constexpr (std::is_pointer_v<T>) {
+    return u64;  // so that a `float**` does not pass for a `float*`
   } else {
     return std::nullopt;
   }
 }
+
+/// A `Buffer`, a `std::vector` or the like, whose own address is the host's.
+template <class T>
+concept Container = requires(T& object) { object.data(); } && !std::is_trivially_copyable_v<T>;
 
 template <class T>
 constexpr std::uint32_t size_if_known() {
@@ -74,6 +80,9 @@ struct Argument {
              .dtype = detail::dtype_of<std::remove_cv_t<T>>(),
              .size = detail::size_if_known<std::remove_cv_t<T>>()},
         address(pointer) {}
+
+  template <detail::Container T>
+  Argument(T*) = delete;  // give the Buffer itself, or a pointer to device memory
 
   Argument(std::nullptr_t) : Argument(static_cast<void*>(nullptr)) {}
 

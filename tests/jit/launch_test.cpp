@@ -76,6 +76,11 @@ TEST_CASE("an argument that the kernel would misread is an error", "[launch]") {
   CHECK_THROWS_WITH(echo.launch({}, fixture.out), ContainsSubstring("takes 2 arguments, but 1 were given"));
   CHECK_THROWS_WITH(echo.launch({}, 0, 0), ContainsSubstring("argument 1 is i32, but the kernel takes f64*"));
   CHECK_THROWS_WITH(echo.launch({}, static_cast<float*>(memory), 0), ContainsSubstring("argument 1 is f32*"));
+  CHECK_THROWS_WITH(echo.launch({}, static_cast<double**>(memory), 0),
+                    ContainsSubstring("argument 1 is u64*"));
+  STATIC_CHECK(!std::is_convertible_v<const Buffer*, Argument>);
+  STATIC_CHECK(!std::is_convertible_v<std::vector<double>*, Argument>);
+  STATIC_CHECK(std::is_convertible_v<std::array<double, 2>*, Argument>);
   CHECK_THROWS_WITH(echo.launch({}, static_cast<const double*>(memory), 0),
                     ContainsSubstring("may write to it"));
   CHECK(fixture.engine.counters().launches == 0);

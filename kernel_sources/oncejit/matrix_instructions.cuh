@@ -8,7 +8,7 @@
 #include <oncejit/matrix_emulation.hpp>
 #endif
 
-#if (defined(ONCEJIT_HIP) && defined(__GFX9__)) || ONCEJIT_EMULATOR == 64
+#if __gfx90a__ || __gfx940__ || __gfx941__ || __gfx942__ || __gfx950__ || ONCEJIT_EMULATOR == 64
 #define ONCEJIT_MFMA 1
 #elif defined(__GFX11__) || (defined(ONCEJIT_EMULATOR) && defined(ONCEJIT_EMULATE_WMMA))
 #define ONCEJIT_WMMA 1

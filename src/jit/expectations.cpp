@@ -18,21 +18,26 @@ bool holds_instruction(const Binary& binary, const std::vector<Instruction>& cod
   });
 }
 
+std::string without_suffix(const Target& target) {
+  const std::string& name = target.name();
+  return target.platform() == Platform::cuda ? name.substr(0, name.find_first_of("af")) : name;
+}
+
 /// What is expected of `sm_90` is expected of `sm_90a` too.
-bool applies_to(const Expectation& expectation, const Target& target) {
+bool applies_to(const Expectation& expectation, const Target& target, bool arch_specific) {
   return std::ranges::any_of(expectation.targets, [&](const Target& named) {
-    return named == target || (target.platform() == Platform::cuda &&
-                               (named.name() + "a" == target.name() || named.name() + "f" == target.name()));
+    return named == target || named.name() == without_suffix(target) ||
+           (arch_specific && named.name() == target.name() + "a");
   });
 }
 
 }  // namespace
 
-void check_expectations(std::span<const Expectation> expectations, const Target& target, const Binary& binary,
-                        std::string_view label) {
+void check_expectations(std::span<const Expectation> expectations, const Target& target, bool arch_specific,
+                        const Binary& binary, std::string_view label) {
   const std::vector<std::string> whole_module{""};
   for (const auto& expectation : expectations) {
-    if (!applies_to(expectation, target)) continue;
+    if (!applies_to(expectation, target, arch_specific)) continue;
     const auto code = instructions_in(binary.listing, target.platform());
     for (const auto& entry_point :
          expectation.entry_points.empty() ? whole_module : expectation.entry_points) {
@@ -46,6 +51,20 @@ void check_expectations(std::span<const Expectation> expectations, const Target&
       }
     }
   }
+}
+
+std::string unknown_expected_targets(std::span<const Expectation> expectations, Platform platform,
+                                     std::span<const std::string> known, std::string_view label) {
+  std::string warnings;
+  for (const auto& expectation : expectations) {
+    for (const Target& named : expectation.targets) {
+      if (named.platform() != platform || std::ranges::count(known, without_suffix(named)) != 0) continue;
+      warnings += base::format(
+          "\n{}:{}: warning: this compiler knows no {}, so nothing is checked for it; is it misspelt?", label,
+          expectation.line, named.name());
+    }
+  }
+  return warnings;
 }
 
 }  // namespace oncejit::jit

@@ -100,8 +100,14 @@ Build::Product Build::compile(const Record& record) const {
       binary.entry_points[i].name = declarations.entry_points[i];
       binary.entry_points[i].parameters = read_signature(binary.code, i);
     }
-    check_expectations(declarations.expectations, target, binary, recipe_.origin().path.native());
-    return {std::move(binary), sources_.with_real_paths(compiled.log)};
+    const std::string& label = recipe_.origin().path.native();
+    check_expectations(declarations.expectations, target,
+                       std::ranges::count(job.options, arch_specific_option) != 0, binary, label);
+    std::string warnings = sources_.with_real_paths(compiled.log);
+    if (recipe_.origin().kind != Origin::Kind::builtin)
+      warnings += unknown_expected_targets(declarations.expectations, target.platform(),
+                                           compiled.known_targets, label);
+    return {std::move(binary), std::move(warnings)};
   } catch (const Error& error) {
     if (error.code() != Errc::compile_failed) throw;
     base::fail(Errc::compile_failed, "{} does not compile:\n{}{}", describe(record),

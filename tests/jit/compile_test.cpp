@@ -157,6 +157,14 @@ TEST_CASE_METHOD(CompileFixture, "a macro that wraps __has_include gives the tru
   CHECK_THROWS_WITH(
       compile(before + "#if HAVE(\"extra.h\")\n#endif", target),
       names_place(path("k.cu"), 5, target) && ContainsSubstring("k.cu:2: HAVE: this macro would hide"));
+
+  const auto by_alias = [&](const std::string& name, const std::string& test) {
+    return compile(
+        before + base::format("#define {0} {1}\n#if !{0}(\"extra.h\")\n#error\n#endif", name, test), target);
+  };
+  CHECK_NOTHROW(by_alias("ALSO_HAS_INCLUDE", "__has_include"));
+  for (const char* test : {"__has_include", "MY_HAS_INCLUDE", "__has_include_next"})
+    CHECK_THROWS_WITH(by_alias("EXISTS", test), ContainsSubstring("EXISTS: this macro would hide"));
 }
 
 TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refused where it is reached",
@@ -183,11 +191,36 @@ TEST_CASE_METHOD(CompileFixture, "an include that would escape the key is refuse
 TEST_CASE_METHOD(CompileFixture, "the clock, and options that name files or targets, are refused",
                  "[compile]") {
   CHECK_THROWS_WITH(compile("\n#define STAMP __TIME__"), ContainsSubstring(path("k.cu") + ":3: __TIME__"));
+  for (const char* line :
+       {R"(asm(".include \"a.s\"");)", R"(asm(".incbin\"a\"");)", R"x(asm(R"(.include "a.s")");)x"})
+    CHECK_THROWS_WITH(compile(line), ContainsSubstring(path("k.cu") + ":2: the assembler's .inc"));
   for (const char* option : {"-I/tmp", "--pre-include=a.h", "-arch=sm_80", "@file", "--maxrregcount=x", "-D",
                              "-DA=__DATE__", "-DA\n#"}) {
     CHECK_THROWS_WITH(compile("", "sm_90", {.compiler_options = {option}}), ContainsSubstring(option));
   }
   CHECK(engine.counters().compiles == 0);
+}
+
+TEST_CASE_METHOD(CompileFixture,
+                 "a linked header has its link's neighbours, and #pragma once still lets it in once",
+                 "[compile]") {
+  const std::string target = any_compiler();
+  const auto header = sandbox.write("common/impl.h",
+                                    "#pragma once\n#include \"config.h\"\nstruct Impl {};\n"
+                                    "static_assert(__LINE__ == 4);\n");
+  for (const std::string folder : {"1", "2"}) {
+    sandbox.write("my kernels/" + folder + "/config.h", "constexpr int value = " + folder + ";\n");
+    std::filesystem::create_symlink(header, path(folder + "/impl.h"));
+  }
+  const std::string text = R"(#ifdef FIRST
+#include "1/impl.h"
+#endif
+#include "2/impl.h"
+#include "1/../1/impl.h"
+static_assert(value == WANTED);
+__global__ void k() {})";
+  CHECK_NOTHROW(compile(text, target, {.compiler_options = {"-DWANTED=2"}}));
+  CHECK_NOTHROW(compile(text, target, {.compiler_options = {"-DWANTED=1", "-DFIRST"}}));
 }
 
 TEST_CASE_METHOD(CompileFixture, "a header in the working folder is not seen", "[compile]") {
@@ -329,4 +362,29 @@ TEST_CASE_METHOD(CompileFixture, "a compile that lacks an expected instruction i
   CHECK_THROWS_WITH(expecting(target + " k: " + instruction),
                     ContainsSubstring(path("k.cu") + ":3: " + instruction + " is expected"));
   CHECK_THROWS_WITH(expecting(target + ": root"), ContainsSubstring("root is expected"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "what is expected of sm_90a is checked under --arch-specific", "[compile]") {
+  const std::string text = "#pragma oncejit expect sm_90a: wgmma\n__global__ void k() {}";
+  test::require_compiler(Platform::cuda);
+  CHECK_NOTHROW(compile(text));
+  CHECK_THROWS_WITH(compile(text, "sm_90", {.compiler_options = {"--arch-specific"}}),
+                    ContainsSubstring("wgmma is expected"));
+  CHECK(sandbox.log_lines().empty());
+}
+
+TEST_CASE_METHOD(CompileFixture, "an expectation of a misspelt target gets a warning", "[compile]") {
+  const auto [target, misspelt] =
+      GENERATE(table<std::string, std::string>({{"sm_90", "sm_09"}, {"gfx942", "gfx924"}}));
+  compile("#pragma oncejit expect sm_80 sm_09 gfx90a gfx924: absent\n__global__ void k() {}", target);
+  const auto lines = sandbox.log_lines();
+  REQUIRE(lines.size() == 1);
+  CHECK_THAT(lines[0], ContainsSubstring(path("k.cu") + ":2: warning: this compiler knows no " + misspelt));
+  CHECK(lines[0].find("warning") == lines[0].rfind("warning"));
+}
+
+TEST_CASE_METHOD(CompileFixture, "the prelude's matrices name what gfx908 lacks", "[compile]") {
+  test::require_compiler(Platform::hip);
+  CHECK_THROWS_WITH(compile("#include <oncejit/matrix.cuh>\n__global__ void k() {}", "gfx908"),
+                    ContainsSubstring("needs the matrix instructions"));
 }

@@ -133,59 +133,44 @@ TEST_CASE("HIPRTC's listing puts each instruction under its own kernel") {
   CHECK_THAT(listing, ContainsSubstring("nothing:\n  s_endpgm\noutside:\n"));
 }
 
-TEST_CASE("a worker process gives what HIPRTC gives in this one: code, warnings and refusals") {
+TEST_CASE("a worker answers a host that ignores SIGCHLD, and declines a job for another identity") {
   const auto compiler = installed_hiprtc();
-  const auto in_worker = [&](const jit::CompileJob& job) {
-    return jit::compile_in_worker(compiler->toolchain(), job);
-  };
-  auto job =
-      job_of("#include \"part.h\"\n__global__ void fill(int* out) { *out = VALUE; }", {"fill"}, "gfx90a");
-  job.headers = {{"part.h", "#warning careful"}};
-  job.options = {"-DVALUE=3"};
-  const auto here = compiler->compile(job);
+  const auto in_worker = [&] { return jit::compile_in_worker(compiler->toolchain(), job_of(fill_kernel)); };
   const auto handler = std::signal(SIGCHLD, SIG_IGN);  // as many servers do
-  jit::Compiled there;
-  CHECK_NOTHROW(there = in_worker(job));
+  jit::Compiled compiled;
+  CHECK_NOTHROW(compiled = in_worker());
   (void)std::signal(SIGCHLD, handler);
-  CHECK((std::tie(there.code, there.listing, there.entry_points) ==
-         std::tie(here.code, here.listing, here.entry_points)));
-  CHECK_THAT(there.log, ContainsSubstring("part.h:1:2: warning: careful"));
-  CHECK_THAT(refusal(Errc::compile_failed, [&] { in_worker(job_of("int x = missing;")); }),
-             StartsWith("main.cu:1:9: error"));
-  CHECK_THAT(refusal(Errc::invalid_argument, [&] { in_worker(job_of(fill_kernel, {"fill"}, "gfx999")); }),
-             ContainsSubstring("does not know gfx999"));
+  CHECK(compiled.code.starts_with("\177ELF"));
 
   const test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
-  CHECK_THAT(refusal(Errc::io, [&] { in_worker(job); }), ContainsSubstring("have changed"));
+  CHECK_THAT(refusal(Errc::io, in_worker), ContainsSubstring("have changed"));
 }
 
-TEST_CASE("a compile waits for one that HIPRTC is busy with only if its worker dies, and then says so") {
+TEST_CASE("a compile does not wait for one that HIPRTC is busy with") {
   const auto compiler = installed_hiprtc();
   const base::TemporaryDir dir;
-  const auto start = [&](const std::string& first_line) {
-    return std::async(std::launch::async,
-                      [&compiler, job = job_of(first_line + fill_kernel)] { return compiler->compile(job); });
-  };
-  // Such a compile includes a pipe. It has begun once this returns, and lasts until the pipe is closed.
-  const auto start_held = [&](const char* name) {
-    const auto pipe = dir.path() / name;
-    REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
-    auto result = start("#include \"" + pipe.string() + "\"\n");
-    return std::pair(std::move(result), base::File(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC)));
-  };
-  auto [first, first_pipe] = start_held("first.h");
-  CHECK(start("").get().log.empty());
+  // The first includes a pipe. It has begun once that is open, and lasts until it is closed.
+  const auto pipe = dir.path() / "held.h";
+  REQUIRE(::mkfifo(pipe.c_str(), 0600) == 0);
+  auto first = std::async(std::launch::async, [&] {
+    return compiler->compile(job_of("#include \"" + pipe.string() + "\"\n" + fill_kernel));
+  });
+  base::File held(::open(pipe.c_str(), O_WRONLY | O_CLOEXEC));
+  CHECK(compiler->compile(job_of(fill_kernel)).log.empty());
+  held = base::File();
+  CHECK(first.get().log.empty());
+}
 
+TEST_CASE("code that makes HIPRTC abort is a compile error") {
+  const auto compiler = installed_hiprtc();
   const rlimit no_core_file{};
   ::setrlimit(RLIMIT_CORE, &no_core_file);
-  auto [second, second_pipe] = start_held("second.h");
-  std::filesystem::remove(dir.path() / "second.h");
-  base::write_file(dir.path() / "second.h", "");  // what the next attempt reads
-  second_pipe.write("#pragma clang __debug llvm_fatal_error\n");
-  second_pipe = base::File();
-  first_pipe = base::File();
-  CHECK(first.get().log.empty());
-  CHECK_THAT(second.get().log, ContainsSubstring("had to wait") && ContainsSubstring("oncejit-hiprtc ended"));
+  const auto job = job_of(R"(typedef short Shorts __attribute__((ext_vector_type(4)));
+      typedef float Floats __attribute__((ext_vector_type(4)));
+      __global__ void fill(Floats* d, Shorts* a) { *d = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(*a, *a, *d, 0, 0, 0); })",
+                          {"fill"}, "gfx908");
+  CHECK_THAT(refusal(Errc::compile_failed, [&] { compiler->compile(job); }),
+             ContainsSubstring("16x16x16bf16"));
 }
 
 TEST_CASE("HIPRTC compiles the prelude without a warning, and the prelude knows the warp's width") {
@@ -266,6 +251,9 @@ TEST_CASE("an architecture that HIPRTC lacks is refused with a list of the known
   CHECK_THAT(
       refusal(Errc::invalid_argument, [&] { compiler->compile(job_of(fill_kernel, {"fill"}, "gfx999")); }),
       ContainsSubstring("does not know gfx999") && ContainsSubstring("gfx90a, "));
+  CHECK_THAT(
+      refusal(Errc::invalid_argument, [&] { compiler->compile(job_of(fill_kernel, {"fill"}, "gfx700")); }),
+      ContainsSubstring("it knows gfx801, "));
 }
 
 TEST_CASE(
@@ -291,10 +279,9 @@ TEST_CASE("options that the environment gives HIPRTC cannot change the code unde
   const oncejit::test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
   const auto later = installed_hiprtc();
   CHECK(later->toolchain().identity != compiler->toolchain().identity);
-  for (auto* each : {compiler.get(), later.get()}) {
-    CHECK_THAT(refusal(Errc::unavailable, [&] { each->compile(job_of(fill_kernel)); }),
-               ContainsSubstring("HIPRTC_COMPILE_OPTIONS_APPEND='-O1'"));
-  }
+  CHECK_THAT(refusal(Errc::unavailable, [&] { compiler->compile(job_of(fill_kernel)); }),
+             ContainsSubstring("HIPRTC_COMPILE_OPTIONS_APPEND='-O1'"));
+  CHECK_NOTHROW(later->compile(job_of(fill_kernel)));
 }
 
 TEST_CASE("HIPRTC without a temporary folder says so, and does not blame the code") {

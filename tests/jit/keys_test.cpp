@@ -10,6 +10,7 @@
 
 #include "base/text.hpp"
 #include "jit/compilers/elf.hpp"
+#include "jit/source/source_tree.hpp"
 #include "support/sandbox.hpp"
 #include "support/scoped_variable.hpp"
 
@@ -149,6 +150,39 @@ TEST_CASE_METHOD(KeysFixture, "a new header that shadows the old one compiles", 
   CHECK(ask() == "header");
   Engine engine(sandbox.options());
   CHECK(run(engine.load(sandbox.path() / "a/fill.cu", options), engine) == 9);
+}
+
+TEST_CASE_METHOD(KeysFixture, "a vendor's header sees only those of the user's that the digest covers",
+                 "[keys]") {
+  sandbox.write("vendor/vendor.h", "#include <config.h>\n");
+  sandbox.write("vendor/config.h", "theirs\n");
+  // The digest's part, and all that the compiler gets.
+  const auto with_own = [&](const std::string& first_lines, std::string_view config) {
+    sandbox.write("early/config.h", config);
+    jit::SourceTree tree({"k.cu", first_lines + "#include <vendor.h>\n"}, {}, options, {});
+    tree.add_vendor_headers({sandbox.path() / "vendor"});
+    std::string text;
+    for (const auto& file : tree.flattened()) text += file.text;
+    return std::pair(tree.hash(), text);
+  };
+  CHECK(with_own("", "first") == with_own("", "second"));
+  CHECK_THAT(with_own("", "first").second, ContainsSubstring("theirs"));
+
+  const std::string named = "#if 0\n#include <config.h>\n#endif\n";
+  CHECK(with_own(named, "first").first != with_own(named, "second").first);
+  CHECK_THAT(with_own(named, "first").second, ContainsSubstring("first") && !ContainsSubstring("theirs"));
+}
+
+TEST_CASE_METHOD(KeysFixture, "a variable that changes NVRTC's code compiles, and may not change midway",
+                 "[keys]") {
+  CHECK(ask() == "first_use");
+  Engine earlier(sandbox.options());
+  std::ignore = earlier.compiler(Platform::cuda);
+  const test::ScopedVariable optimizer("NV_NVVM_VERSION", "nvvm-latest");
+  CHECK(ask() == "compiler");
+  CHECK_THROWS_WITH(
+      earlier.load_source("scale", test::scale_source).specialize({{"T", f32}}).compile(Target(target)),
+      ContainsSubstring("environment changed"));
 }
 
 TEST_CASE_METHOD(KeysFixture, "a header that appears for __has_include compiles", "[keys]") {

@@ -90,7 +90,9 @@ std::vector<std::string> Comgr::architectures() const {
     const char* isa = nullptr;
     check_comgr(*api_, api_->amd_comgr_get_isa_name(i, &isa));
     const auto name = std::string_view(isa).substr(isa_prefix.size());
-    if (!name.ends_with("-generic")) names.emplace_back(name);  // a family, which no device reports
+    // No device reports a family, and the disassembler aborts on anything before gfx8.
+    if (!name.ends_with("-generic") && !name.starts_with("gfx6") && !name.starts_with("gfx7"))
+      names.emplace_back(name);
   }
   return names;
 }

@@ -28,8 +28,9 @@ struct CompileJob {
 struct Compiled {
   std::string code;  // an ELF file for every platform
   std::string listing;
-  std::string log;                       // warnings
-  std::vector<EntryPoint> entry_points;  // `symbol` and `resources`, in the order of `CompileJob::kernels`
+  std::string log;                         // warnings
+  std::vector<EntryPoint> entry_points;    // `symbol` and `resources`, in the order of `CompileJob::kernels`
+  std::vector<std::string> known_targets;  // all that this compiler has, without suffixes
 };
 
 /// What is known of an installed compiler without loading it.

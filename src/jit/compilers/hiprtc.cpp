@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/environment.hpp"
 #include "base/fork.hpp"
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
 #include "jit/compilers/comgr.hpp"
 #include "jit/compilers/compiler.hpp"
+#include "jit/compilers/compiler_environment.hpp"
 #include "jit/compilers/hiprtc_api.hpp"
 #include "jit/compilers/hiprtc_files.hpp"
 #include "jit/compilers/hiprtc_worker.hpp"
@@ -28,15 +28,10 @@ constexpr std::array hiprtc_fixed_flags{
     "-working-directory=/",
 };
 
-/// The variables that change the code. HIPRTC cannot be told to ignore them, so they are part of its
-/// identity.
-std::string hiprtc_environment() {
-  std::string settings;
-  for (const char* name : {"HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND",
-                           "AMD_COMGR_DRIVER_OPTIONS_APPEND", "GPU_ENABLE_WGP_MODE", "HIP_DEVICE_LIB_PATH"}) {
-    if (const auto value = base::environment(name)) settings += base::format(" {}='{}'", name, *value);
-  }
-  return settings;
+CompilerEnvironment hiprtc_environment() {
+  return CompilerEnvironment({"HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND",
+                              "AMD_COMGR_DRIVER_OPTIONS_APPEND", "GPU_ENABLE_WGP_MODE",
+                              "HIP_DEVICE_LIB_PATH"});
 }
 
 /// HIPRTC compiles copies in a temporary folder, whose name would show in `__FILE__` and in messages.
@@ -112,21 +107,22 @@ class HiprtcProgram {
 // `Hiprtc`, and `environment_at_load`. Holding it also keeps `fork` out of them.
 base::Mutex hiprtc_mutex;
 
-/// HIPRTC reads its variables once in a process. The string is never freed, as compiles may outlast `main`.
-const std::string& environment_at_load() {
-  static const auto* const settings = new std::string(hiprtc_environment());
+/// HIPRTC reads its variables once in a process. This is never freed, as compiles may outlast `main`.
+const CompilerEnvironment& environment_at_load() {
+  static const auto* const settings = new CompilerEnvironment(hiprtc_environment());
   return *settings;
 }
 
 class Hiprtc final : public Compiler {
  public:
-  Hiprtc(Toolchain toolchain, std::filesystem::path comgr_file, std::string environment)
+  Hiprtc(Toolchain toolchain, std::filesystem::path comgr_file, CompilerEnvironment environment)
       : Compiler(std::move(toolchain)),
         comgr_file_(std::move(comgr_file)),
         environment_(std::move(environment)) {}
 
   Compiled compile(const CompileJob& job) override {
-    if (const std::unique_lock lock(hiprtc_mutex, std::try_to_lock); lock) return compile_here(job);
+    environment_.check_unchanged("HIPRTC");
+    if (is_hiprtc_worker()) return compile_here(job);
     std::ignore = ExitGatePass();  // no worker starts during exit, but exit need not wait for one
     std::string why_no_worker;
     try {
@@ -135,24 +131,27 @@ class Hiprtc final : public Compiler {
       if (error.code() != Errc::io) throw;
       why_no_worker = error.what();
     }
-    const std::scoped_lock lock(hiprtc_mutex);
     Compiled compiled = compile_here(job);
-    compiled.log += base::format("\nthis compile had to wait for another, since {}", why_no_worker);
+    compiled.log +=
+        base::format("\nHIPRTC ran inside this process, one compile at a time, since {}", why_no_worker);
     return compiled;
   }
 
  private:
   Compiled compile_here(const CompileJob& job) {
+    const std::scoped_lock lock(hiprtc_mutex);
     const ExitGatePass pass;
     load();
     // HIPRTC crashes on an architecture that comgr lacks.
-    if (const auto known = comgr_->architectures(); std::ranges::count(known, job.target.name()) == 0) {
+    const auto known = comgr_->architectures();
+    if (std::ranges::count(known, job.target.name()) == 0) {
       base::fail(Errc::invalid_argument, "{} does not know {}; it knows {}", toolchain().description,
                  job.target.name(), base::join(known, ", "));
     }
 
     HiprtcProgram program(*api_, job);
     Compiled compiled = program.compile(job);
+    compiled.known_targets = known;
     compiled.listing = comgr_->disassemble(compiled.code, job.target.name());
     const auto kernels = comgr_->kernels(compiled.code);
     for (const auto& expression : job.kernels) {
@@ -166,21 +165,14 @@ class Hiprtc final : public Compiler {
   }
 
   void load() {
-    const std::string now = hiprtc_environment();
-    const std::string& earlier = now != environment_ ? environment_ : environment_at_load();
-    if (now != earlier) {
-      base::fail(Errc::unavailable,
-                 "HIPRTC's environment changed from [{} ] to [{} ], so its code would not match the key; "
-                 "set these variables before the program starts",
-                 earlier, now);
-    }
+    environment_at_load().check_unchanged("HIPRTC");
     if (api_) return;
     comgr_.emplace(comgr_file_);  // first, because HIPRTC asks the loader for comgr by name alone
     api_.emplace(HiprtcApi{base::Library(toolchain().file)});
   }
 
   std::filesystem::path comgr_file_;
-  std::string environment_;  // as the identity has it
+  CompilerEnvironment environment_;  // as the identity has it
   std::optional<Comgr> comgr_;
   std::optional<HiprtcApi> api_;
 };
@@ -189,13 +181,13 @@ class Hiprtc final : public Compiler {
 
 std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
   const HiprtcFiles files = find_hiprtc_files(file);
-  const std::string environment = hiprtc_environment();
+  const CompilerEnvironment environment = hiprtc_environment();
   cache::Hasher identity;
-  identity.add("hiprtc").add(files.content).add(environment).add(translations_for(Platform::hip));
+  identity.add("hiprtc").add(files.content).add(environment.text()).add(translations_for(Platform::hip));
   for (const char* flag : hiprtc_fixed_flags) identity.add(flag);
 
   Toolchain toolchain{
-      .description = describe_library("HIPRTC", files.hiprtc, files.content.hex()) + environment,
+      .description = describe_library("HIPRTC", files.hiprtc, files.content.hex()) + environment.text(),
       .identity = identity.finish(),
       .file = files.hiprtc};
   const auto headers = files.hiprtc.parent_path().parent_path() / "include";

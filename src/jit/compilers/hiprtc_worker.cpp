@@ -4,7 +4,8 @@
 //                              options:list(text) kernels:list(text))
 //   file   = name:text text
 //   answer = frame("OJHIPOUT", refusal:option(code:u8 text) code:text listing:text log:text
-//                              list(symbol:text resources:list(name:text value:u64)))
+//                              list(symbol:text resources:list(name:text value:u64))
+//                              known_targets:list(text))
 #include "jit/compilers/hiprtc_worker.hpp"
 
 #include <unistd.h>
@@ -26,6 +27,7 @@ struct WorkerAnswer {
   std::string listing;
   std::string log;
   std::vector<std::pair<std::string, decltype(EntryPoint::resources)>> kernels;
+  std::vector<std::string> known_targets;
 };
 
 constexpr std::string_view job_magic = "OJHIPJOB";
@@ -40,11 +42,15 @@ struct cache::Stored<jit::MemoryFile> {
 
 template <>
 struct cache::Stored<WorkerAnswer> {
-  static auto fields(auto& it) { return std::tie(it.refusal, it.code, it.listing, it.log, it.kernels); }
+  static auto fields(auto& it) {
+    return std::tie(it.refusal, it.code, it.listing, it.log, it.kernels, it.known_targets);
+  }
 };
 
 namespace jit {
 namespace {
+
+bool serving = false;  // set before the worker has a second thread
 
 WorkerAnswer answer_to(std::string_view bytes) try {
   std::string library;
@@ -59,28 +65,33 @@ WorkerAnswer answer_to(std::string_view bytes) try {
     throw Error(Errc::io, "HIPRTC's files or its environment have changed");
 
   Compiled compiled = compiler->compile(job);
-  WorkerAnswer answer{
-      .code = std::move(compiled.code), .listing = std::move(compiled.listing), .log = compiled.log};
+  WorkerAnswer answer{.code = std::move(compiled.code),
+                      .listing = std::move(compiled.listing),
+                      .log = compiled.log,
+                      .known_targets = compiled.known_targets};
   for (const auto& entry : compiled.entry_points) answer.kernels.emplace_back(entry.symbol, entry.resources);
   return answer;
 } catch (const Error& error) {
-  if (error.code() != Errc::compile_failed && error.code() != Errc::invalid_argument) throw;
-  return {.refusal = std::pair(static_cast<std::uint8_t>(error.code()), error.what())};
+  const bool job_is_at_fault = error.code() == Errc::compile_failed || error.code() == Errc::invalid_argument;
+  return {.refusal =
+              std::pair(static_cast<std::uint8_t>(job_is_at_fault ? error.code() : Errc::io), error.what())};
 }
 
 WorkerAnswer ask_worker(const std::string& job) try {
+  constexpr int cannot_be_loaded = 127;  // the dynamic loader's status
   const auto program = base::own_folder() / "oncejit-hiprtc";
-  // If Ctrl-C ended the workers, each of their compiles would then run in the host, one after another.
+  // A host that survives Ctrl-C should not have its compiles fail for it.
   const auto finished = base::run({.arguments = {program}, .input = job, .own_group = true});
   // The answer has a checksum, so the status is not needed, and a host that ignores SIGCHLD gets none.
   if (finished.output.empty()) {
-    base::fail(Errc::io, "{} ended with status {}: {}", program.native(), finished.status,
-               base::trim(finished.errors));
+    base::fail(finished.status == cannot_be_loaded ? Errc::io : Errc::compile_failed,
+               "{} ended with status {}: {}", program.native(), finished.status, base::trim(finished.errors));
   }
   WorkerAnswer answer;
   cache::decode_frame(answer_magic, finished.output, answer);
   return answer;
 } catch (const Error& error) {
+  if (error.code() == Errc::compile_failed) throw;
   throw Error(Errc::io, error.what());
 }
 
@@ -91,14 +102,20 @@ Compiled compile_in_worker(const Toolchain& toolchain, const CompileJob& job) {
       job_magic, cache::Writer::encode(toolchain.file.native(), toolchain.identity, job.target.name(),
                                        job.main, job.headers, job.options, job.kernels)));
   if (answer.refusal) throw Error(static_cast<Errc>(answer.refusal->first), answer.refusal->second);
-  Compiled compiled{.code = std::move(answer.code), .listing = std::move(answer.listing), .log = answer.log};
+  Compiled compiled{.code = std::move(answer.code),
+                    .listing = std::move(answer.listing),
+                    .log = answer.log,
+                    .known_targets = answer.known_targets};
   for (const auto& [symbol, resources] : answer.kernels)
     compiled.entry_points.push_back({.symbol = symbol, .resources = resources});
   return compiled;
 }
 
+bool is_hiprtc_worker() { return serving; }
+
 // It leaves by `_exit`, since destroying LLVM's objects only takes time.
 void serve_one_compile() {
+  serving = true;
   try {
     const base::File input(STDIN_FILENO);
     const base::File output(::dup(STDOUT_FILENO));

@@ -97,7 +97,7 @@ class HostCompiler final : public Compiler {
                  job.target.name());
     }
     const std::uint64_t warp_size = job.target.name() == "emu64" ? 64 : 32;
-    Compiled compiled;
+    Compiled compiled{.known_targets = {"emu32", "emu64"}};
     for (std::size_t i = 0; i < job.kernels.size(); ++i) {
       compiled.entry_points.push_back(
           {.symbol = base::format("oncejit_entry_{}", i), .resources = {{"warp_size", warp_size}}});

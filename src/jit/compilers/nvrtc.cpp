@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "cache/hasher.hpp"
 #include "jit/compilers/compiler.hpp"
+#include "jit/compilers/compiler_environment.hpp"
 #include "jit/compilers/elf.hpp"
 #include "jit/compilers/listing.hpp"
 #include "jit/compilers/options.hpp"
@@ -123,9 +124,11 @@ std::string without_ptxas_report(std::string_view log) {
 
 class Nvrtc final : public Compiler {
  public:
-  using Compiler::Compiler;
+  Nvrtc(Toolchain toolchain, CompilerEnvironment environment)
+      : Compiler(std::move(toolchain)), environment_(std::move(environment)) {}
 
   Compiled compile(const CompileJob& job) override {
+    environment_.check_unchanged("NVRTC");
     const ExitGatePass pass;
     const NvrtcApi& api = loaded();
     if (job.asks_for_a_header && version_ < std::pair(12, 4)) {
@@ -153,7 +156,8 @@ class Nvrtc final : public Compiler {
 
     Compiled compiled{.code = program.bytes(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
                       .listing = program.text(api.nvrtcGetPTXSize, api.nvrtcGetPTX),
-                      .log = without_ptxas_report(log)};
+                      .log = without_ptxas_report(log),
+                      .known_targets = known_targets()};
     for (const auto& kernel : job.kernels) {
       const char* symbol = nullptr;
       api.check(api.nvrtcGetLoweredName(program.handle(), kernel.c_str(), &symbol));
@@ -197,6 +201,13 @@ class Nvrtc final : public Compiler {
     return flags;
   }
 
+  [[nodiscard]] std::vector<std::string> known_targets() const {
+    std::vector<std::string> names(architectures_.size());
+    std::ranges::transform(architectures_, names.begin(),
+                           [](int each) { return base::format("sm_{}", each); });
+    return names;
+  }
+
   [[nodiscard]] std::string architecture_for(const Target& target, bool arch_specific) const {
     const std::string& name = target.name();
     const int number = std::stoi(name.substr(3));
@@ -204,16 +215,14 @@ class Nvrtc final : public Compiler {
     const bool suffix_exists = !has_suffix || number >= (name.ends_with('a') ? 90 : 100);
     if (std::ranges::find(architectures_, number) == architectures_.end() || name[3] == '0' ||
         !suffix_exists) {
-      std::vector<std::string> known(architectures_.size());
-      std::ranges::transform(architectures_, known.begin(),
-                             [](int each) { return base::format("sm_{}", each); });
       base::fail(Errc::invalid_argument, "NVRTC {}.{} does not know {}; it knows {}", version_.first,
-                 version_.second, name, base::join(known, ", "));
+                 version_.second, name, base::join(known_targets(), ", "));
     }
     return arch_specific && !has_suffix && number >= 90 ? name + "a" : name;
   }
 
-  base::Mutex mutex_;  // guards the loading of the three below, which never change afterwards
+  CompilerEnvironment environment_;  // as the identity has it
+  base::Mutex mutex_;                // guards the loading of the three below, which never change afterwards
   std::optional<NvrtcApi> api_;
   std::pair<int, int> version_;
   std::vector<int> architectures_;
@@ -259,13 +268,17 @@ std::unique_ptr<Compiler> find_nvrtc(const fs::path& file) {
                found->native());
   }
 
+  const CompilerEnvironment environment({"NV_NVVM_VERSION"});  // undocumented; it picks the optimizer
   cache::Hasher identity;
   identity.add("nvrtc").add(*build).add(nvrtc_default_standard);
   for (const auto flag : nvrtc_fixed_flags) identity.add(flag);
-  return std::make_unique<Nvrtc>(Toolchain{.description = describe_library("NVRTC", library, *build),
-                                           .identity = identity.finish(),
-                                           .file = library,
-                                           .include_dirs = cuda_include_dirs(library)});
+  if (!environment.text().empty()) identity.add(environment.text());
+  return std::make_unique<Nvrtc>(
+      Toolchain{.description = describe_library("NVRTC", library, *build) + environment.text(),
+                .identity = identity.finish(),
+                .file = library,
+                .include_dirs = cuda_include_dirs(library)},
+      environment);
 }
 
 }  // namespace oncejit::jit

@@ -22,6 +22,17 @@ std::size_t add_reference(IncludeSite& site, std::string_view rest, std::size_t 
   return end;
 }
 
+constexpr std::string_view hiding_macro_refusal =
+    "this macro would hide a header's name from the key; end its name in HAS_INCLUDE";
+
+/// Whether a macro's body ends in the bare name of a test, which then has another name.
+bool is_alias_of_test(std::string_view definition) {
+  const auto body = base::trim(definition.substr(leading_word(definition).size()));
+  return body.ends_with("HAS_INCLUDE") || body.ends_with("__has_include")
+             ? body.find("defined") == std::string_view::npos
+             : body.ends_with("__has_include_next");
+}
+
 /// Libraries wrap `__has_include` in macros such as _CCCL_HAS_INCLUDE, so a test is known by the end of its
 /// name. A wrapper of another name would hide the header's name from the key.
 void add_existence_tests(IncludeSite& site, const Directive& directive) {
@@ -30,6 +41,10 @@ void add_existence_tests(IncludeSite& site, const Directive& directive) {
   const std::string_view rest = directive.rest;
   const std::string lower = base::lower_case(rest);
   const bool is_wrapper = directive.name == "define" && leading_word(lower).ends_with(test);
+  if (directive.name == "define" && is_alias_of_test(rest) && (!is_wrapper || rest.ends_with(next))) {
+    site.refusal = hiding_macro_refusal;
+    return;
+  }
   for (auto at = lower.find(test); at != std::string::npos; at = lower.find(test, at)) {
     // In a macro's body, a plain `has_include` may be a function of the user's.
     const bool is_code = directive.name == "define" && rest[at] == 'h' && !rest.substr(0, at).ends_with("__");
@@ -46,9 +61,7 @@ void add_existence_tests(IncludeSite& site, const Directive& directive) {
     at = add_reference(site, rest, operand);
     if (at != std::string_view::npos) continue;
     if (!is_wrapper || operand == std::string_view::npos || rest[operand] == '<' || rest[operand] == '"') {
-      site.refusal = directive.name == "define"
-                         ? "this macro would hide a header's name from the key; end its name in HAS_INCLUDE"
-                         : macro_include_refusal;
+      site.refusal = directive.name == "define" ? hiding_macro_refusal : macro_include_refusal;
       return;
     }
     at = operand;
@@ -59,6 +72,8 @@ void add_existence_tests(IncludeSite& site, const Directive& directive) {
 
 std::optional<IncludeSite> include_site(const Directive& directive) {
   if (is_declaration(directive)) return IncludeSite{.directive = directive};
+  if (directive.name == "pragma" && leading_word(directive.rest) == "once")
+    return IncludeSite{.directive = directive, .once = true};
   IncludeSite site;
   if (directive.name == "include") {
     site.by_macro = add_reference(site, directive.rest, 0) == std::string_view::npos;

@@ -20,10 +20,12 @@ struct Reference {
   std::optional<std::size_t> unit;  // the file that it names, once that is found
 };
 
-/// A directive that the compiler must not see as it is: one that looks for files, or a declaration.
+/// A directive that the compiler must not see as it is: one that looks for files, `#pragma once`, or a
+/// declaration.
 struct IncludeSite {
   Directive directive;
   std::vector<Reference> references;
+  bool once = false;
   bool by_macro = false;  // `#include MACRO`, whose references are the names that the macro could have
   std::string refusal;    // why following it would escape the key
 };

@@ -26,6 +26,19 @@ void check_no_clock(const std::vector<Word>& words, const Origin& origin) {
   }
 }
 
+/// AMD's assembler and the host's read the file that such a directive names.
+void check_no_assembler_include(std::string_view text, const Origin& origin) {
+  for (const std::string_view directive : {".include", ".incbin"}) {
+    for (auto at = text.find(directive); at != std::string_view::npos; at = text.find(directive, at + 1)) {
+      const auto rest = text.substr(at + directive.size());
+      const auto operand = base::trim(rest);
+      if (!operand.starts_with("\\\"") && (!operand.starts_with('"') || rest.starts_with('"'))) continue;
+      base::fail(Errc::invalid_template, "{}:{}: the assembler's {} would escape the key; use #include",
+                 origin.path.native(), 1 + std::ranges::count(text.substr(0, at), '\n'), directive);
+    }
+  }
+}
+
 void check_no_declaration(const std::vector<Directive>& directives, const Origin& origin) {
   for (const auto& directive : directives) {
     if (is_declaration(directive)) {
@@ -34,6 +47,9 @@ void check_no_declaration(const std::vector<Directive>& directives, const Origin
     }
   }
 }
+
+/// Stands in for `#pragma once` where the compiler gets one file twice.
+std::string guard_of(std::size_t unit) { return base::format("ONCEJIT_ONCE_{}", unit); }
 
 std::string_view fix_for_missing_header(std::string_view name) {
   constexpr std::array vendor_prefixes{"cuda_", "cuda/", "cuda.h", "cub/", "cooperative_groups",
@@ -67,6 +83,7 @@ SourceTree::SourceTree(MemoryFile root, Origin origin, const TemplateOptions& op
   hasher.add(implied_.size()).add(units_.size());
   for (const auto& unit : units_) {
     hasher.add(unit.file.hash);
+    if (unit.twin) hasher.add("twin").add(*unit.twin);
     for (const auto& site : unit.sites) {
       for (const auto& reference : site.references) hasher.add(reference.unit ? *reference.unit + 1 : 0);
     }
@@ -77,10 +94,21 @@ SourceTree::SourceTree(MemoryFile root, Origin origin, const TemplateOptions& op
 void SourceTree::add_vendor_headers(const std::vector<fs::path>& dirs) {
   const std::size_t own_units = units_.size();
   first_vendor_unit_ = own_units;
-  follow_references([&](const Reference& reference, std::size_t includer) {
-    // The user's folders were searched for the user's files at load, and must not be read again.
-    const auto own = includer < own_units ? std::nullopt : find_own(reference, includer);
-    return own ? own : find_in(dirs, reference.name, units_[includer].depth + 1);
+  std::map<std::string, std::size_t> own_by_name;
+  for (const auto& unit : units_) {
+    for (const auto& site : unit.sites) {
+      for (const auto& reference : site.references) {
+        if (reference.unit && !reference.quoted) own_by_name.emplace(reference.name, *reference.unit);
+      }
+    }
+  }
+  follow_references([&](const Reference& reference, std::size_t includer) -> std::optional<std::size_t> {
+    // The user's folders were searched at load, and must not be read again.
+    if (includer >= own_units) {
+      if (const auto unit = find_beside(reference, includer)) return unit;
+      if (const auto own = own_by_name.find(reference.name); own != own_by_name.end()) return own->second;
+    }
+    return find_in(dirs, reference.name, units_[includer].depth + 1);
   });
 }
 
@@ -95,6 +123,7 @@ void SourceTree::add_unit(std::string name, std::string text, Origin origin, int
   std::vector<Word> words;
   const auto directives = scan(text, own ? &words : nullptr);
   check_no_clock(words, origin);
+  if (own) check_no_assembler_include(text, origin);
   if (depth > 0) check_no_declaration(directives, origin);
 
   const Hash hash = cache::hash_of(text);
@@ -138,18 +167,19 @@ void SourceTree::list_macro_references(IncludeSite& site) const {
 }
 
 std::optional<std::size_t> SourceTree::find_own(const Reference& reference, std::size_t includer) {
-  const Origin from = units_[includer].origin;
   const int depth = units_[includer].depth + 1;
   if (reference.name.starts_with("oncejit/")) {
     if (const auto unit = open({Origin::Kind::builtin, reference.name}, reference.name, depth)) return unit;
   }
-  if (reference.quoted && from.kind != Origin::Kind::string) {
-    const auto name =
-        (fs::path(units_[includer].file.name).parent_path() / reference.name).lexically_normal();
-    if (const auto unit = open({from.kind, from.path.parent_path() / reference.name}, name, depth))
-      return unit;
-  }
+  if (const auto unit = find_beside(reference, includer)) return unit;
   return find_in(include_dirs_, reference.name, depth);
+}
+
+std::optional<std::size_t> SourceTree::find_beside(const Reference& reference, std::size_t includer) {
+  const Unit& from = units_[includer];
+  if (!reference.quoted || from.origin.kind == Origin::Kind::string) return std::nullopt;
+  const auto name = (fs::path(from.file.name).parent_path() / reference.name).lexically_normal();
+  return open({from.origin.kind, from.origin.path.parent_path() / reference.name}, name, from.depth + 1);
 }
 
 std::optional<std::size_t> SourceTree::find_in(const std::vector<fs::path>& dirs, const std::string& name,
@@ -175,15 +205,18 @@ std::optional<std::size_t> SourceTree::open(const Origin& origin, const std::str
 
   std::error_code error;
   if (!fs::is_regular_file(origin.path, error)) return std::nullopt;
-  // Two spellings of one file are one header, or `#pragma once` would let it in twice.
-  const auto [real, is_new_file] =
-      seen_.try_emplace("file " + fs::canonical(origin.path, error).native(), units_.size());
-  tried->second = real->second;
-  if (is_new_file) {
-    add_unit(name, clean_text(base::read_file(origin.path, most_source_bytes), origin.path.native()), origin,
-             depth);
-  }
-  return tried->second;
+  const std::size_t unit = units_.size();
+  const std::string file = "file " + fs::canonical(origin.path, error).native();
+  const auto folder = fs::canonical(fs::absolute(origin.path, error).parent_path(), error);
+  // Two spellings of one file in one folder are one header.
+  const auto [place, is_new_place] = seen_.try_emplace(file + '\0' + folder.native(), unit);
+  tried->second = place->second;
+  if (!is_new_place) return tried->second;
+  add_unit(name, clean_text(base::read_file(origin.path, most_source_bytes), origin.path.native()), origin,
+           depth);
+  if (const auto first = seen_.try_emplace(file, unit).first->second.value_or(unit); first != unit)
+    units_[first].twin = units_[unit].twin = first;
+  return unit;
 }
 
 Hash SourceTree::vendor_hash() const {
@@ -218,14 +251,19 @@ std::string SourceTree::flat_name(std::size_t unit) const {
   return base::format("{}.{}.{}", stem, unit, unit == 0 ? "cu" : "cuh");
 }
 
-std::string SourceTree::rewritten(const IncludeSite& site) const {
+std::string SourceTree::rewritten(const Unit& unit, const IncludeSite& site) const {
+  if (site.once) return unit.twin ? "#define " + guard_of(*unit.twin) : "#pragma once";
   const Directive& directive = site.directive;
   if (is_declaration(directive)) return "";
   std::string refusal = site.refusal;
   if (refusal.empty() && site.by_macro) return "#include " + directive.rest;
   if (refusal.empty() && directive.name == "include" && !site.references[0].unit) {
-    refusal =
-        base::format("cannot find {}; {}", directive.rest, fix_for_missing_header(site.references[0].name));
+    const bool is_vendors = &unit >= units_.data() + first_vendor_unit_.value_or(units_.size());
+    refusal = base::format("cannot find {}; {}", directive.rest,
+                           is_vendors
+                               ? "install it with the compiler, or add its folder to the include folders and "
+                                 "include it from the template too, as <name>"
+                               : fix_for_missing_header(site.references[0].name));
   }
   if (!refusal.empty()) {
     // A conditional stays one, and a macro matters only where it is used. Calling an undefined name fails an
@@ -269,7 +307,8 @@ std::vector<MemoryFile> SourceTree::flattened() const {
   std::vector<MemoryFile> files;
   for (std::size_t unit = 0; unit < units_.size(); ++unit) {
     const std::string_view text = units_[unit].file.text;
-    std::string flat;
+    const auto twin = units_[unit].twin;
+    std::string flat = twin ? base::format("#ifndef {}\n#line 1\n", guard_of(*twin)) : "";
     if (unit == 0) {
       for (const auto header : implied_)
         flat += base::format("#include \"{}\"\n#line 1\n", flat_name(header));
@@ -277,11 +316,12 @@ std::vector<MemoryFile> SourceTree::flattened() const {
     std::size_t copied = 0;
     for (const auto& site : units_[unit].sites) {
       flat.append(text.substr(copied, site.directive.begin - copied));
-      flat.append(rewritten(site)).append(line_padding(text, site.directive));
+      flat.append(rewritten(units_[unit], site)).append(line_padding(text, site.directive));
       copied = site.directive.end;
     }
+    flat.append(text.substr(copied)).append(twin ? "\n#endif" : "");
     // GCC's `#pragma once` takes two files with the same bytes for one.
-    flat.append(text.substr(copied)).append(base::format("\n// {}\n", unit));
+    flat.append(base::format("\n// {}\n", unit));
     files.push_back({flat_name(unit), std::move(flat)});
   }
   for (const auto& [name, text] : macro_forwarders()) files.push_back({name, text});

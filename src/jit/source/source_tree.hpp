@@ -42,7 +42,9 @@ class SourceTree {
   SourceTree(MemoryFile root, Origin origin, const TemplateOptions& options,
              const std::vector<std::string>& implied_headers);
 
-  /// Follows the includes that are still open into the vendor's folders.
+  /// Follows the includes that are still open into the vendor's folders. The digest cannot know what the
+  /// vendor's headers include, so they see of the user's files only those that the user's include as
+  /// `<name>`.
   void add_vendor_headers(const std::vector<std::filesystem::path>& dirs);
 
   /// Covers the template, the user's headers and which file each include names. No path goes into it.
@@ -73,6 +75,9 @@ class SourceTree {
     int depth = 0;
     std::vector<IncludeSite> sites;
     std::vector<KernelHead> kernels;
+    /// Links in several folders make several units of one file, since each has its own neighbours. Each of
+    /// them then names the first.
+    std::optional<std::size_t> twin;
   };
 
   void add_unit(std::string name, std::string text, Origin origin, int depth);
@@ -80,11 +85,12 @@ class SourceTree {
   void follow_references(const Find& find);
   void list_macro_references(IncludeSite& site) const;
   std::optional<std::size_t> find_own(const Reference& reference, std::size_t includer);
+  std::optional<std::size_t> find_beside(const Reference& reference, std::size_t includer);
   std::optional<std::size_t> find_in(const std::vector<std::filesystem::path>& dirs, const std::string& name,
                                      int depth);
   std::optional<std::size_t> open(const Origin& origin, const std::string& name, int depth);
   [[nodiscard]] std::string flat_name(std::size_t unit) const;
-  [[nodiscard]] std::string rewritten(const IncludeSite& site) const;
+  [[nodiscard]] std::string rewritten(const Unit& unit, const IncludeSite& site) const;
   /// For each name that a macro could include, a file of that name that includes the real one.
   [[nodiscard]] std::map<std::string, std::string> macro_forwarders() const;
 
@@ -92,7 +98,7 @@ class SourceTree {
   std::vector<Unit> units_;
   std::vector<std::size_t> implied_;
   std::optional<std::size_t> first_vendor_unit_;
-  std::map<std::string, std::optional<std::size_t>> seen_;  // by each path tried, and by each real path
+  std::map<std::string, std::optional<std::size_t>> seen_;  // by each path tried, real path and real folder
   HeaderMacros macros_;
   std::size_t total_bytes_ = 0;
   Hash hash_;

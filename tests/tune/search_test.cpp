@@ -104,7 +104,7 @@ TEST_CASE("results agree within a few roundings, and integers exactly", "[tuning
   CHECK(difference(Floats{1, 2}, Floats{1, 2.5}, 0.5) == "none");
   // Neither masks nor a large sum excuse the rest.
   CHECK(difference(Floats{-1e9, -1e9, -1e9, 42}, Floats{-1e9, -1e9, -1e9, 0}) != "none");
-  CHECK(difference(Floats{1e9, 42}, Floats{1.00001e9, 0}) != "none");
+  CHECK(difference(Floats{1e9, 42}, Floats{1.00001e9F, 0}) != "none");
   CHECK(difference(Floats{1, 2}, Floats{1, NAN}, 0.5) != "none");
   CHECK(difference(Floats{1, INFINITY}, Floats{1, 5}) != "none");
   CHECK(difference(std::vector{1, 1 << 30}, std::vector{1, (1 << 30) + 1}, 0.5) ==

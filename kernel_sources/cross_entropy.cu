@@ -210,18 +210,25 @@ __global__ void __launch_bounds__(1024)
 }
 
 // One block finds a unit in which weighted gradients fit f16, which alone has too small a range for them.
-// None passes 32 units, and the z-loss's share adds at most L / 2.
+// None passes 32 units, and the z-loss's share adds at most L / 2. A class that is no label counts only
+// through the smoothing: inverse frequencies give such a class a vast weight.
 template <class T>
-__global__ void __launch_bounds__(256) gradient_unit(Labels labels, float z_loss, float* unit) {
+__global__ void __launch_bounds__(256)
+    gradient_unit(u32 rows, Labels labels, float smoothing, float z_loss, float* unit) {
   if constexpr (detail::is_same<T, f16>) {
     constexpr float least = 1e-30F;  // weights may all be zero
     wait_for_previous_kernel();
     release_next_kernel();
-    float largest[1] = {least};
-    for (u32 label = threadIdx.x; label < labels.classes; label += blockDim.x)
-      largest[0] = fmaxf(largest[0], fabsf(labels.class_weights[label]));
+    float largest[1] = {least}, smoothed[1] = {};
+    for (u32 row = threadIdx.x; row < rows; row += blockDim.x) {
+      const i64 label = label_of(labels, row);
+      if (is_class(labels, label)) largest[0] = fmaxf(largest[0], fabsf(labels.class_weights[label]));
+    }
+    for (u32 label = threadIdx.x; smoothing != 0 && label < labels.classes; label += blockDim.x)
+      smoothed[0] += smoothing / labels.classes * fabsf(labels.class_weights[label]);
     reduce_row(largest, Max(), least, 0);
-    if (threadIdx.x == 0) *unit = largest[0] / 32 + 4 * fabsf(z_loss);
+    reduce_row(smoothed, Sum(), 0, 1);
+    if (threadIdx.x == 0) *unit = (largest[0] + smoothed[0]) / 32 + 4 * fabsf(z_loss);
   }
 }
 

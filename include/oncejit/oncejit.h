@@ -421,7 +421,7 @@ typedef struct oncejit_linear_gradient {
   size_t size;
   const DLTensor* sums;
   const DLTensor* statistics;
-  const DLTensor* loss_gradient;
+  const DLTensor* loss_gradient;  // one f32, which a mean or a sum must give; null for an unreduced loss
   const DLTensor* gradient;
   void* stream;
 } oncejit_linear_gradient;

@@ -94,7 +94,8 @@ void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_
 void CrossEntropyLaunches::find_unit(const Kernel& kernel, Launch launch) const {
   launch.block = 256;
   launch.overlap = true;
-  kernel.entry("gradient_unit").launch(launch, labels_from(0), objective_.z_loss, divisor());
+  kernel.entry("gradient_unit")
+      .launch(launch, tokens_, labels_from(0), objective_.label_smoothing, objective_.z_loss, divisor());
 }
 
 void CrossEntropyLaunches::total(const Kernel& kernel, Launch launch, const Tensor& loss,

@@ -198,13 +198,25 @@ def test_no_labels_and_a_divisor_of_zero_give_zero_gradients(device, dtype, chun
     assert not weight.grad.any()
 
 
-@pytest.mark.parametrize(("usual", "rare"), [(1, 300), (1, 1e4), (1e6, 1e6), (1e-7, 1e-7)])
-@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.125}, {"z_loss": 1e-9}])
-def test_f16_gradients_are_accurate_for_class_weights_of_any_size(device, usual, rare, options):
+@pytest.mark.parametrize(
+    ("usual", "rare", "absent", "options"),
+    [
+        *(
+            (usual, rare, usual, options)
+            for usual, rare in [(1, 300), (1, 1e4), (1e6, 1e6), (1e-7, 1e-7)]
+            for options in [{}, {"label_smoothing": 0.125}, {"z_loss": 1e-9}]
+        ),
+        (1e-5, 1e-3, 1e8, {}),
+        (1e-5, 1e-3, torch.inf, {}),
+        (1, 1, 1e6, {"label_smoothing": 0.125}),
+    ],
+)
+def test_f16_gradients_are_accurate_for_class_weights_of_any_size(device, usual, rare, absent, options):
     torch.manual_seed(0)
     hidden, weight = (torch.randint(-4, 5, (rows, 16), device=device) / 4 for rows in (40, 2000))
     labels, weights = labels_for(40, 2000, device), torch.full((2000,), float(usual), device=device)
-    weights[labels[0]] = rare
+    labels[labels == 1] = 2
+    weights[labels[0]], weights[1] = rare, absent
     found = results(
         lambda x, w: linear_cross_entropy(x, w, labels, class_weights=weights, chunk_tokens=16, **options),
         [hidden.half(), weight.half()],

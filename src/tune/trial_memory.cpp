@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "base/text.hpp"
@@ -41,19 +42,24 @@ double usual_tolerance(DType dtype) {
   }
 }
 
-/// The median magnitude of the expected values that were not met exactly. Masks and other outliers must not
-/// move it, or one of them would excuse every other element.
-double usual_magnitude(DType dtype, const Bytes& found, const Bytes& expected) {
+/// The size of an ordinary element, and so of the terms that a small one may have cancelled from. A mask must
+/// not move it, or it would excuse every other element. So the largest value does not count, and the mean is
+/// held to 64 times the lowest percentile, which for normal values is about the mean.
+double usual_magnitude(DType dtype, const Bytes& bytes) {
   std::vector<double> magnitudes;
-  for (std::size_t at = 0; at < found.size(); at += size_of(dtype)) {
-    const double wanted = read_float(dtype, &expected[at]);
-    if (std::isfinite(wanted) && wanted != 0 && wanted != read_float(dtype, &found[at]))
-      magnitudes.push_back(std::abs(wanted));
+  for (std::size_t at = 0; at < bytes.size(); at += size_of(dtype)) {
+    const double value = read_float(dtype, &bytes[at]);
+    if (std::isfinite(value) && value != 0) magnitudes.push_back(std::abs(value));
   }
   if (magnitudes.empty()) return 0;
-  const auto middle = magnitudes.begin() + ((std::ssize(magnitudes) - 1) / 2);
-  std::ranges::nth_element(magnitudes, middle);
-  return *middle;
+  const double largest = std::ranges::max(magnitudes);
+  std::erase(magnitudes, largest);
+  if (magnitudes.empty()) return largest;
+  const auto percentile = magnitudes.begin() + (std::ssize(magnitudes) / 100);
+  std::ranges::nth_element(magnitudes, percentile);
+  const double mean =
+      std::reduce(magnitudes.begin(), magnitudes.end()) / static_cast<double>(magnitudes.size());
+  return std::min(mean, 64 * *percentile);
 }
 
 std::optional<std::string> first_difference(DType dtype, const Bytes& found, const Bytes& expected,
@@ -64,7 +70,7 @@ std::optional<std::string> first_difference(DType dtype, const Bytes& found, con
     const auto offset = static_cast<std::size_t>(std::ranges::mismatch(found, expected).in1 - found.begin());
     return base::format("element {} is not the default's", offset / size);
   }
-  const double scale = usual_magnitude(dtype, found, expected);
+  const double scale = usual_magnitude(dtype, expected);
   for (std::size_t at = 0; at < found.size(); at += size) {
     const double got = read_float(dtype, &found[at]);
     const double wanted = read_float(dtype, &expected[at]);

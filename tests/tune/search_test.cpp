@@ -105,6 +105,22 @@ TEST_CASE("results agree within a few roundings, and integers exactly", "[tuning
   // Neither masks nor a large sum excuse the rest.
   CHECK(difference(Floats{-1e9, -1e9, -1e9, 42}, Floats{-1e9, -1e9, -1e9, 0}) != "none");
   CHECK(difference(Floats{1e9, 42}, Floats{1.00001e9F, 0}) != "none");
+  Floats masked(1000);
+  Floats halved(1000);
+  for (std::size_t i = 0; i < masked.size(); ++i) {
+    const float score = std::sin(static_cast<float>(i));
+    const float mask = i < 100 ? 0 : -1e4;
+    masked[i] = score + mask;
+    halved[i] = (score / 2) + mask;
+  }
+  CHECK(difference(masked, halved) != "none");
+  // A sum that has cancelled keeps the error of its terms, even if no other element differs.
+  masked.resize(100);
+  masked.insert(masked.end(), 400, 0.5);
+  masked[0] = 4e-6F;
+  Floats reordered = masked;
+  reordered[0] = 3e-6F;
+  CHECK(difference(masked, reordered) == "none");
   CHECK(difference(Floats{1, 2}, Floats{1, NAN}, 0.5) != "none");
   CHECK(difference(Floats{1, INFINITY}, Floats{1, 5}) != "none");
   CHECK(difference(std::vector{1, 1 << 30}, std::vector{1, (1 << 30) + 1}, 0.5) ==

@@ -165,12 +165,15 @@ TEST_CASE("code that makes HIPRTC abort is a compile error") {
   const auto compiler = installed_hiprtc();
   const rlimit no_core_file{};
   ::setrlimit(RLIMIT_CORE, &no_core_file);
+  const base::TemporaryDir dir;
+  const test::ScopedVariable folder("TMPDIR", dir.path().c_str());
   const auto job = job_of(R"(typedef short Shorts __attribute__((ext_vector_type(4)));
       typedef float Floats __attribute__((ext_vector_type(4)));
       __global__ void fill(Floats* d, Shorts* a) { *d = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(*a, *a, *d, 0, 0, 0); })",
                           {"fill"}, "gfx908");
   CHECK_THAT(refusal(Errc::compile_failed, [&] { compiler->compile(job); }),
              ContainsSubstring("16x16x16bf16"));
+  CHECK(fs::is_empty(dir.path()));
 }
 
 TEST_CASE("HIPRTC compiles the prelude without a warning, and the prelude knows the warp's width") {

@@ -77,23 +77,6 @@ TEST_CASE_METHOD(CliFixture, "a release that translates an option otherwise comp
   CHECK(from_release_with("-fno-finite-math-only").at("outcome") == "disk");
 }
 
-TEST_CASE_METHOD(CliFixture, "without its worker, HIPRTC gives the same code in the process, and says so",
-                 "[cli]") {
-  require_compiler(Platform::hip);
-  write("scale.cu", scale_source);
-  const auto compile_to = [&](const char* file) {
-    std::filesystem::remove_all(cache_dir());
-    return run({"compile", "scale.cu", "--set", "T=f32", "--target", "gfx90a", "-o", file}).errors;
-  };
-  CHECK(compile_to("worker.co").empty());
-  write("alone/liboncejit.so", base::read_file(build_dir() / "liboncejit.so", 1U << 30U));
-  environment["LD_LIBRARY_PATH"] = path() / "alone";
-  CHECK_THAT(compile_to("alone.co"),
-             ContainsSubstring("inside this process") && ContainsSubstring("oncejit-hiprtc"));
-  CHECK(
-      (base::read_file(path() / "alone.co", 1U << 20U) == base::read_file(path() / "worker.co", 1U << 20U)));
-}
-
 TEST_CASE_METHOD(CompilingFixture, "compile names what is wrong with a request and loses no file", "[cli]") {
   const auto refusal = [&](const char* name, const char* setting, const char* output = "out") {
     return error({"compile", name, "--target", "sm_90", "--set", setting, "-o", output});

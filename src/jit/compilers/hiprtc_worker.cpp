@@ -1,16 +1,21 @@
 // In the terms of cache/encoding.hpp:
 //
-//   job    = frame("OJHIPJOB", library:text identity:hash target:text main:file headers:list(file)
+//   job    = frame("OJHIPJOB", folder:text library:text identity:hash target:text main:file
+//   headers:list(file)
 //                              options:list(text) kernels:list(text))
 //   file   = name:text text
+//   output = ">" answer        the mark is written first, and tells a crash from a failure to start
 //   answer = frame("OJHIPOUT", refusal:option(code:u8 text) code:text listing:text log:text
 //                              list(symbol:text resources:list(name:text value:u64))
 //                              known_targets:list(text))
 #include "jit/compilers/hiprtc_worker.hpp"
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "base/library.hpp"
 #include "base/process.hpp"
@@ -32,6 +37,7 @@ struct WorkerAnswer {
 
 constexpr std::string_view job_magic = "OJHIPJOB";
 constexpr std::string_view answer_magic = "OJHIPOUT";
+constexpr std::string_view started_mark = ">";
 
 }  // namespace
 
@@ -52,14 +58,33 @@ namespace {
 
 bool serving = false;  // set before the worker has a second thread
 
+/// The host's thread waits for the worker, so it ends first only with its process. Nobody is then left to
+/// take the answer or to remove `folder`.
+void end_with_host(std::string folder) {
+  sigset_t hang_up;
+  ::sigemptyset(&hang_up);
+  ::sigaddset(&hang_up, SIGHUP);
+  ::pthread_sigmask(SIG_BLOCK, &hang_up, nullptr);
+  ::prctl(PR_SET_PDEATHSIG, SIGHUP);
+  std::thread([hang_up, folder = std::move(folder)] {
+    int signal = 0;
+    ::sigwait(&hang_up, &signal);
+    // `exec` first ends the other threads, which would go on making files there.
+    ::execlp("rm", "rm", "-rf", "--", folder.c_str(), nullptr);
+    ::_exit(128 + SIGHUP);
+  }).detach();
+}
+
 WorkerAnswer answer_to(std::string_view bytes) try {
+  std::string folder;
   std::string library;
   Hash identity;
   std::string target;
   CompileJob job{.target = Target("gfx942")};  // a target has no empty value
-  cache::decode_frame(job_magic, bytes, library, identity, target, job.main, job.headers, job.options,
+  cache::decode_frame(job_magic, bytes, folder, library, identity, target, job.main, job.headers, job.options,
                       job.kernels);
   job.target = Target(target);
+  end_with_host(folder);
   const auto compiler = find_hiprtc(library);
   if (compiler->toolchain().identity != identity)
     throw Error(Errc::io, "HIPRTC's files or its environment have changed");
@@ -77,30 +102,45 @@ WorkerAnswer answer_to(std::string_view bytes) try {
               std::pair(static_cast<std::uint8_t>(job_is_at_fault ? error.code() : Errc::io), error.what())};
 }
 
-WorkerAnswer ask_worker(const std::string& job) try {
-  constexpr int cannot_be_loaded = 127;  // the dynamic loader's status
-  const auto program = base::own_folder() / "oncejit-hiprtc";
-  // A host that survives Ctrl-C should not have its compiles fail for it.
-  const auto finished = base::run({.arguments = {program}, .input = job, .own_group = true});
+base::Finished run_worker(const Toolchain& toolchain, const CompileJob& job) {
+  const base::TemporaryDir folder;  // comgr leaves megabytes behind when it aborts
+  const std::string payload =
+      cache::Writer::encode(folder.path().native(), toolchain.file.native(), toolchain.identity,
+                            job.target.name(), job.main, job.headers, job.options, job.kernels);
+  return base::run(
+      {.arguments = {base::own_folder() / "oncejit-hiprtc"},
+       .environment = {{"TMPDIR", folder.path()}},
+       .input = cache::make_frame(job_magic, payload),
+       .own_group = true});  // a host that survives Ctrl-C should not have its compiles fail for it
+}
+
+bool was_killed(const base::Finished& finished) {
+  const int signal = finished.status - 128;
+  return signal == SIGKILL || signal == SIGTERM || signal == SIGHUP || signal == SIGINT;
+}
+
+WorkerAnswer ask_worker(const Toolchain& toolchain, const CompileJob& job) {
+  auto finished = run_worker(toolchain, job);
+  if (was_killed(finished)) finished = run_worker(toolchain, job);
   // The answer has a checksum, so the status is not needed, and a host that ignores SIGCHLD gets none.
-  if (finished.output.empty()) {
-    base::fail(finished.status == cannot_be_loaded ? Errc::io : Errc::compile_failed,
-               "{} ended with status {}: {}", program.native(), finished.status, base::trim(finished.errors));
+  if (finished.output.size() <= started_mark.size()) {
+    const Errc own_fault = finished.output.empty() ? Errc::io : Errc::compile_failed;
+    base::fail(was_killed(finished) ? Errc::unavailable : own_fault,
+               "oncejit-hiprtc ended with status {}: {}", finished.status, base::trim(finished.errors));
   }
-  WorkerAnswer answer;
-  cache::decode_frame(answer_magic, finished.output, answer);
-  return answer;
-} catch (const Error& error) {
-  if (error.code() == Errc::compile_failed) throw;
-  throw Error(Errc::io, error.what());
+  try {
+    WorkerAnswer answer;
+    cache::decode_frame(answer_magic, std::string_view(finished.output).substr(started_mark.size()), answer);
+    return answer;
+  } catch (const Error& error) {
+    throw Error(Errc::io, error.what());
+  }
 }
 
 }  // namespace
 
 Compiled compile_in_worker(const Toolchain& toolchain, const CompileJob& job) {
-  WorkerAnswer answer = ask_worker(cache::make_frame(
-      job_magic, cache::Writer::encode(toolchain.file.native(), toolchain.identity, job.target.name(),
-                                       job.main, job.headers, job.options, job.kernels)));
+  WorkerAnswer answer = ask_worker(toolchain, job);
   if (answer.refusal) throw Error(static_cast<Errc>(answer.refusal->first), answer.refusal->second);
   Compiled compiled{.code = std::move(answer.code),
                     .listing = std::move(answer.listing),
@@ -122,6 +162,7 @@ void serve_one_compile() {
     ::dup2(STDERR_FILENO, STDOUT_FILENO);  // comgr can be told to log there
     const off_t size = ::lseek(STDIN_FILENO, 0, SEEK_END);
     if (size <= 0) throw Error(Errc::io, "there is no job; only oncejit's library runs this program");
+    output.write(started_mark);
     output.write(cache::make_frame(answer_magic, cache::Writer::encode(answer_to(input.read(0, size)))));
     ::_exit(0);
   } catch (const std::exception& error) {

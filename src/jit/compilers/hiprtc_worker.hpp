@@ -8,7 +8,8 @@
 namespace oncejit::jit {
 
 /// Throws what `Compiler::compile` does where the job is at fault, which a crash counts as. Throws `Errc::io`
-/// where the worker is: it is missing, or its HIPRTC does not load or has another identity.
+/// where the worker is: it does not start, or its HIPRTC does not load or has another identity. One that is
+/// killed is replaced once, and after that it is `Errc::unavailable`.
 Compiled compile_in_worker(const Toolchain& toolchain, const CompileJob& job);
 
 /// The whole of the worker, `oncejit-hiprtc`: it reads a job on its standard input and answers on its output.

@@ -11,6 +11,8 @@
 
 namespace oncejit {
 
+class Buffer;
+
 /// The type of a kernel's parameter, or of the argument given for it.
 struct ValueType {
   bool pointer = false;
@@ -43,9 +45,11 @@ constexpr std::optional<DType> dtype_of() {
   }
 }
 
-/// A `Buffer`, a `std::vector` or the like, whose own address is the host's.
+/// What stands for memory elsewhere, and itself lies on the host: a `Buffer`, a vector, a span, a smart
+/// pointer.
 template <class T>
-concept Container = requires(T& object) { object.data(); } && !std::is_trivially_copyable_v<T>;
+concept Handle = std::same_as<std::remove_cv_t<T>, Buffer> || requires { typename T::allocator_type; } ||
+                 requires { typename T::element_type; };
 
 template <class T>
 constexpr std::uint32_t size_if_known() {
@@ -81,7 +85,7 @@ struct Argument {
              .size = detail::size_if_known<std::remove_cv_t<T>>()},
         address(pointer) {}
 
-  template <detail::Container T>
+  template <detail::Handle T>
   Argument(T*) = delete;  // give the Buffer itself, or a pointer to device memory
 
   Argument(std::nullptr_t) : Argument(static_cast<void*>(nullptr)) {}

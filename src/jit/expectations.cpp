@@ -23,11 +23,12 @@ std::string without_suffix(const Target& target) {
   return target.platform() == Platform::cuda ? name.substr(0, name.find_first_of("af")) : name;
 }
 
-/// What is expected of `sm_90` is expected of `sm_90a` too.
+/// `sm_100a` has all the instructions of `sm_100f`, and that has all those of `sm_100`.
 bool applies_to(const Expectation& expectation, const Target& target, bool arch_specific) {
+  const std::string plain = without_suffix(target);
+  const bool has_all = target.name() == plain + "a" || (arch_specific && target.name() == plain);
   return std::ranges::any_of(expectation.targets, [&](const Target& named) {
-    return named == target || named.name() == without_suffix(target) ||
-           (arch_specific && named.name() == target.name() + "a");
+    return named == target || named.name() == plain || (has_all && without_suffix(named) == plain);
   });
 }
 

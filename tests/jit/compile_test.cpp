@@ -195,19 +195,22 @@ TEST_CASE_METHOD(CompileFixture, "the clock, and options that name files or targ
        {R"(asm(".include \"a.s\"");)", R"(asm(".incbin\"a\"");)", R"x(asm(R"(.include "a.s")");)x"})
     CHECK_THROWS_WITH(compile(line), ContainsSubstring(path("k.cu") + ":2: the assembler's .inc"));
   for (const char* option : {"-I/tmp", "--pre-include=a.h", "-arch=sm_80", "@file", "--maxrregcount=x", "-D",
-                             "-DA=__DATE__", "-DA\n#"}) {
+                             "-DA=__DATE__", "-DA=1 -DB=2", "-DA=1 --use_fast_math", "-DA\n#"}) {
     CHECK_THROWS_WITH(compile("", "sm_90", {.compiler_options = {option}}), ContainsSubstring(option));
   }
   CHECK(engine.counters().compiles == 0);
+  CHECK_NOTHROW(
+      compile("// never write .include \"x\"\nconst char* name = \"a.include\";\n__global__ void k() {}"));
 }
 
 TEST_CASE_METHOD(CompileFixture,
                  "a linked header has its link's neighbours, and #pragma once still lets it in once",
                  "[compile]") {
   const std::string target = any_compiler();
-  const auto header = sandbox.write("common/impl.h",
-                                    "#pragma once\n#include \"config.h\"\nstruct Impl {};\n"
-                                    "static_assert(__LINE__ == 4);\n");
+  const std::string once = GENERATE("#pragma once", "_Pragma(\"once\")");
+  const auto header = sandbox.write("common/impl.h", once +
+                                                         "\n#include \"config.h\"\nstruct Impl {};\n"
+                                                         "static_assert(__LINE__ == 4);\n");
   for (const std::string folder : {"1", "2"}) {
     sandbox.write("my kernels/" + folder + "/config.h", "constexpr int value = " + folder + ";\n");
     std::filesystem::create_symlink(header, path(folder + "/impl.h"));
@@ -370,6 +373,8 @@ TEST_CASE_METHOD(CompileFixture, "what is expected of sm_90a is checked under --
   CHECK_NOTHROW(compile(text));
   CHECK_THROWS_WITH(compile(text, "sm_90", {.compiler_options = {"--arch-specific"}}),
                     ContainsSubstring("wgmma is expected"));
+  CHECK_THROWS_WITH(compile("#pragma oncejit expect sm_100f: tcgen05\n__global__ void k() {}", "sm_100a"),
+                    ContainsSubstring("tcgen05 is expected"));
   CHECK(sandbox.log_lines().empty());
 }
 

@@ -80,6 +80,7 @@ TEST_CASE("an argument that the kernel would misread is an error", "[launch]") {
                     ContainsSubstring("argument 1 is u64*"));
   STATIC_CHECK(!std::is_convertible_v<const Buffer*, Argument>);
   STATIC_CHECK(!std::is_convertible_v<std::vector<double>*, Argument>);
+  STATIC_CHECK(!std::is_convertible_v<std::span<double>*, Argument>);
   STATIC_CHECK(std::is_convertible_v<std::array<double, 2>*, Argument>);
   CHECK_THROWS_WITH(echo.launch({}, static_cast<const double*>(memory), 0),
                     ContainsSubstring("may write to it"));

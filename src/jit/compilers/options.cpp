@@ -78,6 +78,12 @@ void check_macro_option(const std::string& option) {
     base::fail(Errc::invalid_argument,
                "compiler option '{}': write -DNAME, -DNAME=VALUE or -UNAME, on one line", option);
   }
+  for (const char* another : {" -D", " -U", " --"}) {
+    if (option.find(another) < option.find_first_of("(\"")) {
+      base::fail(Errc::invalid_argument, "compiler option '{}' looks like several; give each by itself",
+                 option);
+    }
+  }
   for (const char* outside : {"__TIME__", "__DATE__", "__TIMESTAMP__", "__has_include"}) {
     if (option.find(outside) != std::string::npos) {
       base::fail(Errc::invalid_argument, "compiler option '{}': no key covers {}; remove it", option,

@@ -85,12 +85,14 @@ class Scanner {
 
   /// A literal left open, like the apostrophe in `#error don't`, ends with its line.
   void take_literal() {
+    const std::size_t begin = at_;
     const char quote = here();
     take();
     while (here() != '\n' && here() != quote) {
       if (here() == '\\' && next() != '\n') take();
       take();
     }
+    note_assembler_includes(text_.substr(begin, at_ - begin));
     if (here() == quote) take();
   }
 
@@ -102,6 +104,7 @@ class Scanner {
     const auto found = text_.find(closing, at_);
     const auto literal =
         text_.substr(at_, found == std::string_view::npos ? found : found + closing.size() - at_);
+    note_assembler_includes(literal);
     line_ += static_cast<int>(std::ranges::count(literal, '\n'));
     if (open_) open_->rest += literal;
     at_ += literal.size();
@@ -125,6 +128,15 @@ class Scanner {
 
   void note(std::string_view word) {
     if (words_ != nullptr) words_->push_back({std::string(word), line_, open_.has_value()});
+  }
+
+  void note_assembler_includes(std::string_view literal) {
+    for (const std::string_view name : {".include", ".incbin"}) {
+      for (auto at = literal.find(name); at != std::string_view::npos; at = literal.find(name, at + 1)) {
+        const auto operand = base::trim(literal.substr(at + name.size()));
+        if (operand.starts_with('"') || operand.starts_with("\\\"")) note(name);
+      }
+    }
   }
 
   void close_directive() {

@@ -16,7 +16,8 @@ struct Directive {
   std::string rest;  // what follows the name, on one line and without comments
 };
 
-/// An identifier, or one letter of `;{()<>,=`, outside comments and literals.
+/// An identifier, or one letter of `;{()<>,=`, outside comments and literals; or the assembler's `.include`
+/// or `.incbin`, from within a literal.
 struct Word {
   std::string text;
   int line = 0;

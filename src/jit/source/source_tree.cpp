@@ -16,25 +16,16 @@ constexpr int most_include_depth = 100;
 constexpr std::size_t most_files = 10'000;
 constexpr std::size_t most_total_bytes = std::size_t{128} << 20U;
 
-void check_no_clock(const std::vector<Word>& words, const Origin& origin) {
+void check_no_outside_input(const std::vector<Word>& words, const Origin& origin) {
   for (const auto& word : words) {
     if (word.text == "__TIME__" || word.text == "__DATE__" || word.text == "__TIMESTAMP__") {
       base::fail(Errc::invalid_template,
                  "{}:{}: {} would make the binary depend on the clock, which no key covers; remove it",
                  origin.path.native(), word.line, word.text);
     }
-  }
-}
-
-/// AMD's assembler and the host's read the file that such a directive names.
-void check_no_assembler_include(std::string_view text, const Origin& origin) {
-  for (const std::string_view directive : {".include", ".incbin"}) {
-    for (auto at = text.find(directive); at != std::string_view::npos; at = text.find(directive, at + 1)) {
-      const auto rest = text.substr(at + directive.size());
-      const auto operand = base::trim(rest);
-      if (!operand.starts_with("\\\"") && (!operand.starts_with('"') || rest.starts_with('"'))) continue;
+    if (word.text.starts_with('.')) {
       base::fail(Errc::invalid_template, "{}:{}: the assembler's {} would escape the key; use #include",
-                 origin.path.native(), 1 + std::ranges::count(text.substr(0, at), '\n'), directive);
+                 origin.path.native(), word.line, word.text);
     }
   }
 }
@@ -51,11 +42,17 @@ void check_no_declaration(const std::vector<Directive>& directives, const Origin
 /// Stands in for `#pragma once` where the compiler gets one file twice.
 std::string guard_of(std::size_t unit) { return base::format("ONCEJIT_ONCE_{}", unit); }
 
-std::string_view fix_for_missing_header(std::string_view name) {
+std::string_view fix_for_missing_header(std::string_view name, bool from_vendors_header) {
+  if (from_vendors_header) {
+    return "install it beside the compiler, as the wheel nvidia-cuda-cccl does, or give both its folder and "
+           "that "
+           "of this header as include folders";
+  }
   constexpr std::array vendor_prefixes{"cuda_", "cuda/", "cuda.h", "cub/", "cooperative_groups",
                                        "mma.h", "hip/"};
   if (std::ranges::any_of(vendor_prefixes, [&](const char* prefix) { return name.starts_with(prefix); })) {
-    return "the emulator has no vendor headers, and a GPU has only those installed with its compiler. Use "
+    return "the emulator has no vendor headers, and a GPU has only those installed with its compiler (CUB "
+           "and libcu++ are in the wheel nvidia-cuda-cccl). Use "
            "f16, "
            "bf16 and the rest of the prelude, <oncejit/device.cuh>, which serves every target";
   }
@@ -122,8 +119,7 @@ void SourceTree::add_unit(std::string name, std::string text, Origin origin, int
   const bool own = !first_vendor_unit_ && (depth == 0 || origin.kind != Origin::Kind::builtin);
   std::vector<Word> words;
   const auto directives = scan(text, own ? &words : nullptr);
-  check_no_clock(words, origin);
-  if (own) check_no_assembler_include(text, origin);
+  check_no_outside_input(words, origin);
   if (depth > 0) check_no_declaration(directives, origin);
 
   const Hash hash = cache::hash_of(text);
@@ -260,10 +256,7 @@ std::string SourceTree::rewritten(const Unit& unit, const IncludeSite& site) con
   if (refusal.empty() && directive.name == "include" && !site.references[0].unit) {
     const bool is_vendors = &unit >= units_.data() + first_vendor_unit_.value_or(units_.size());
     refusal = base::format("cannot find {}; {}", directive.rest,
-                           is_vendors
-                               ? "install it with the compiler, or add its folder to the include folders and "
-                                 "include it from the template too, as <name>"
-                               : fix_for_missing_header(site.references[0].name));
+                           fix_for_missing_header(site.references[0].name, is_vendors));
   }
   if (!refusal.empty()) {
     // A conditional stays one, and a macro matters only where it is used. Calling an undefined name fails an
@@ -319,7 +312,10 @@ std::vector<MemoryFile> SourceTree::flattened() const {
       flat.append(rewritten(units_[unit], site)).append(line_padding(text, site.directive));
       copied = site.directive.end;
     }
-    flat.append(text.substr(copied)).append(twin ? "\n#endif" : "");
+    flat.append(text.substr(copied));
+    if (twin && text.find(R"(_Pragma("once"))") != std::string_view::npos)
+      flat += "\n#define " + guard_of(*twin);
+    if (twin) flat += "\n#endif";
     // GCC's `#pragma once` takes two files with the same bytes for one.
     flat.append(base::format("\n// {}\n", unit));
     files.push_back({flat_name(unit), std::move(flat)});

@@ -46,7 +46,8 @@ TEST_CASE_METHOD(WorkerFixture,
 TEST_CASE_METHOD(WorkerFixture, "a killed worker is replaced once, and the template is not blamed", "[cli]") {
   replace_worker("printf '>'; kill -9 $$");
   CHECK_THAT(error(words), ContainsSubstring("status 137") && !ContainsSubstring("does not compile"));
-  replace_worker("[ -e killed ] && exec \"$REAL\"; touch killed; printf '>'; kill -9 $$");
+  const std::string ending = GENERATE("kill -9 $$", "exit 0");  // the second is how a hang-up ends it
+  replace_worker("[ -e killed ] && exec \"$REAL\"; touch killed; printf '>'; " + ending);
   const auto finished = run(words);
   CHECK(finished.status == 0);
   CHECK(finished.errors.empty());

@@ -116,7 +116,8 @@ base::Finished run_worker(const Toolchain& toolchain, const CompileJob& job) {
 
 bool was_killed(const base::Finished& finished) {
   const int signal = finished.status - 128;
-  return signal == SIGKILL || signal == SIGTERM || signal == SIGHUP || signal == SIGINT;
+  const bool hung_up = finished.status == 0 && finished.output == started_mark;  // the status is then rm's
+  return hung_up || signal == SIGKILL || signal == SIGTERM || signal == SIGHUP || signal == SIGINT;
 }
 
 WorkerAnswer ask_worker(const Toolchain& toolchain, const CompileJob& job) {

@@ -133,17 +133,31 @@ TEST_CASE("HIPRTC's listing puts each instruction under its own kernel") {
   CHECK_THAT(listing, ContainsSubstring("nothing:\n  s_endpgm\noutside:\n"));
 }
 
-TEST_CASE("a worker answers a host that ignores SIGCHLD, and declines a job for another identity") {
-  const auto compiler = installed_hiprtc();
-  const auto in_worker = [&] { return jit::compile_in_worker(compiler->toolchain(), job_of(fill_kernel)); };
+TEST_CASE("a worker process gives what HIPRTC gives in this one: code, warnings and refusals") {
+  const auto compiler = jit::find_hiprtc_in_process(installed_hiprtc()->toolchain().file);
+  const auto in_worker = [&](const jit::CompileJob& job) {
+    return jit::compile_in_worker(compiler->toolchain(), job);
+  };
+  auto job =
+      job_of("#include \"part.h\"\n__global__ void fill(int* out) { *out = VALUE; }", {"fill"}, "gfx90a");
+  job.headers = {{"part.h", "#warning careful"}};
+  job.options = {"-DVALUE=3"};
+  const auto here = compiler->compile(job);
   const auto handler = std::signal(SIGCHLD, SIG_IGN);  // as many servers do
-  jit::Compiled compiled;
-  CHECK_NOTHROW(compiled = in_worker());
+  jit::Compiled there;
+  CHECK_NOTHROW(there = in_worker(job));
   (void)std::signal(SIGCHLD, handler);
-  CHECK(compiled.code.starts_with("\177ELF"));
+  CHECK(there.code.starts_with("\177ELF"));
+  CHECK((std::tie(there.code, there.listing, there.entry_points) ==
+         std::tie(here.code, here.listing, here.entry_points)));
+  CHECK_THAT(there.log, ContainsSubstring("part.h:1:2: warning: careful"));
+  CHECK_THAT(refusal(Errc::compile_failed, [&] { in_worker(job_of("int x = missing;")); }),
+             StartsWith("main.cu:1:9: error"));
+  CHECK_THAT(refusal(Errc::invalid_argument, [&] { in_worker(job_of(fill_kernel, {"fill"}, "gfx999")); }),
+             ContainsSubstring("does not know gfx999"));
 
   const test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
-  CHECK_THAT(refusal(Errc::io, in_worker), ContainsSubstring("have changed"));
+  CHECK_THAT(refusal(Errc::io, [&] { in_worker(job); }), ContainsSubstring("have changed"));
 }
 
 TEST_CASE("a compile does not wait for one that HIPRTC is busy with") {
@@ -278,13 +292,19 @@ TEST_CASE(
 
 TEST_CASE("options that the environment gives HIPRTC cannot change the code under the same identity") {
   const auto compiler = installed_hiprtc();
-  compiler->compile(job_of(fill_kernel));
+  const auto in_process = [&] {
+    jit::find_hiprtc_in_process(compiler->toolchain().file)->compile(job_of(fill_kernel));
+  };
+  in_process();
   const oncejit::test::ScopedVariable options("HIPRTC_COMPILE_OPTIONS_APPEND", "-O1");
   const auto later = installed_hiprtc();
   CHECK(later->toolchain().identity != compiler->toolchain().identity);
   CHECK_THAT(refusal(Errc::unavailable, [&] { compiler->compile(job_of(fill_kernel)); }),
              ContainsSubstring("HIPRTC_COMPILE_OPTIONS_APPEND='-O1'"));
+  // A new worker reads the new value. The HIPRTC that this process has loaded would not.
   CHECK_NOTHROW(later->compile(job_of(fill_kernel)));
+  CHECK_THAT(refusal(Errc::unavailable, in_process),
+             ContainsSubstring("HIPRTC_COMPILE_OPTIONS_APPEND='-O1'"));
 }
 
 TEST_CASE("HIPRTC without a temporary folder says so, and does not blame the code") {

@@ -113,7 +113,8 @@ const CompilerEnvironment& environment_at_load() {
   return *settings;
 }
 
-class Hiprtc final : public Compiler {
+/// Compiles in this process.
+class Hiprtc : public Compiler {
  public:
   Hiprtc(Toolchain toolchain, std::filesystem::path comgr_file, CompilerEnvironment environment)
       : Compiler(std::move(toolchain)),
@@ -121,24 +122,7 @@ class Hiprtc final : public Compiler {
         environment_(std::move(environment)) {}
 
   Compiled compile(const CompileJob& job) override {
-    environment_.check_unchanged("HIPRTC");
-    if (is_hiprtc_worker()) return compile_here(job);
-    std::ignore = ExitGatePass();  // no worker starts during exit, but exit need not wait for one
-    std::string why_no_worker;
-    try {
-      return compile_in_worker(toolchain(), job);
-    } catch (const Error& error) {
-      if (error.code() != Errc::io) throw;
-      why_no_worker = error.what();
-    }
-    Compiled compiled = compile_here(job);
-    compiled.log +=
-        base::format("\nHIPRTC ran inside this process, one compile at a time, since {}", why_no_worker);
-    return compiled;
-  }
-
- private:
-  Compiled compile_here(const CompileJob& job) {
+    check_environment();
     const std::scoped_lock lock(hiprtc_mutex);
     const ExitGatePass pass;
     load();
@@ -164,6 +148,10 @@ class Hiprtc final : public Compiler {
     return compiled;
   }
 
+ protected:
+  void check_environment() const { environment_.check_unchanged("HIPRTC"); }
+
+ private:
   void load() {
     environment_at_load().check_unchanged("HIPRTC");
     if (api_) return;
@@ -177,9 +165,30 @@ class Hiprtc final : public Compiler {
   std::optional<HiprtcApi> api_;
 };
 
-}  // namespace
+/// Compiles in a worker, and in this process only where none can start.
+class IsolatedHiprtc final : public Hiprtc {
+ public:
+  using Hiprtc::Hiprtc;
 
-std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
+  Compiled compile(const CompileJob& job) override {
+    check_environment();
+    std::ignore = ExitGatePass();  // no worker starts during exit, but exit need not wait for one
+    std::string why_no_worker;
+    try {
+      return compile_in_worker(toolchain(), job);
+    } catch (const Error& error) {
+      if (error.code() != Errc::io) throw;
+      why_no_worker = error.what();
+    }
+    Compiled compiled = Hiprtc::compile(job);
+    compiled.log +=
+        base::format("\nHIPRTC ran inside this process, one compile at a time, since {}", why_no_worker);
+    return compiled;
+  }
+};
+
+template <class Kind>
+std::unique_ptr<Compiler> make_hiprtc(const std::filesystem::path& file) {
   const HiprtcFiles files = find_hiprtc_files(file);
   const CompilerEnvironment environment = hiprtc_environment();
   cache::Hasher identity;
@@ -194,7 +203,17 @@ std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
   if (std::error_code missing; std::filesystem::exists(headers / "hip/hip_fp16.h", missing)) {
     toolchain.include_dirs.push_back(headers);
   }
-  return std::make_unique<Hiprtc>(std::move(toolchain), files.comgr, environment);
+  return std::make_unique<Kind>(std::move(toolchain), files.comgr, environment);
+}
+
+}  // namespace
+
+std::unique_ptr<Compiler> find_hiprtc(const std::filesystem::path& file) {
+  return make_hiprtc<IsolatedHiprtc>(file);
+}
+
+std::unique_ptr<Compiler> find_hiprtc_in_process(const std::filesystem::path& file) {
+  return make_hiprtc<Hiprtc>(file);
 }
 
 }  // namespace oncejit::jit

@@ -1,8 +1,7 @@
 // In the terms of cache/encoding.hpp:
 //
 //   job    = frame("OJHIPJOB", folder:text library:text identity:hash target:text main:file
-//   headers:list(file)
-//                              options:list(text) kernels:list(text))
+//                              headers:list(file) options:list(text) kernels:list(text))
 //   file   = name:text text
 //   output = ">" answer        the mark is written first, and tells a crash from a failure to start
 //   answer = frame("OJHIPOUT", refusal:option(code:u8 text) code:text listing:text log:text
@@ -56,8 +55,6 @@ struct cache::Stored<WorkerAnswer> {
 namespace jit {
 namespace {
 
-bool serving = false;  // set before the worker has a second thread
-
 /// The host's thread waits for the worker, so it ends first only with its process. Nobody is then left to
 /// take the answer or to remove `folder`.
 void end_with_host(std::string folder) {
@@ -85,7 +82,7 @@ WorkerAnswer answer_to(std::string_view bytes) try {
                       job.kernels);
   job.target = Target(target);
   end_with_host(folder);
-  const auto compiler = find_hiprtc(library);
+  const auto compiler = find_hiprtc_in_process(library);
   if (compiler->toolchain().identity != identity)
     throw Error(Errc::io, "HIPRTC's files or its environment have changed");
 
@@ -152,11 +149,8 @@ Compiled compile_in_worker(const Toolchain& toolchain, const CompileJob& job) {
   return compiled;
 }
 
-bool is_hiprtc_worker() { return serving; }
-
 // It leaves by `_exit`, since destroying LLVM's objects only takes time.
 void serve_one_compile() {
-  serving = true;
   try {
     const base::File input(STDIN_FILENO);
     const base::File output(::dup(STDOUT_FILENO));

@@ -14,7 +14,8 @@ Compiled compile_in_worker(const Toolchain& toolchain, const CompileJob& job);
 
 /// The whole of the worker, `oncejit-hiprtc`: it reads a job on its standard input and answers on its output.
 [[noreturn]] void serve_one_compile();
-/// Whether this process is in `serve_one_compile`.
-bool is_hiprtc_worker();
+
+/// As `find_hiprtc`, but it compiles in this process, as the worker does.
+std::unique_ptr<Compiler> find_hiprtc_in_process(const std::filesystem::path& file);
 
 }  // namespace oncejit::jit

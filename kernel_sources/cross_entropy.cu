@@ -222,10 +222,11 @@ __global__ void __launch_bounds__(256)
     float largest[1] = {least}, smoothed[1] = {};
     for (u32 row = threadIdx.x; row < rows; row += blockDim.x) {
       const i64 label = label_of(labels, row);
-      if (is_class(labels, label)) largest[0] = fmaxf(largest[0], fabsf(labels.class_weights[label]));
+      if (is_class(labels, label))
+        largest[0] = fmaxf(largest[0], fabsf(weight_of(labels, static_cast<u32>(label))));
     }
     for (u32 label = threadIdx.x; smoothing != 0 && label < labels.classes; label += blockDim.x)
-      smoothed[0] += smoothing / labels.classes * fabsf(labels.class_weights[label]);
+      smoothed[0] += smoothing / labels.classes * fabsf(weight_of(labels, label));
     reduce_row(largest, Max(), least, 0);
     reduce_row(smoothed, Sum(), 0, 1);
     if (threadIdx.x == 0) *unit = (largest[0] + smoothed[0]) / 32 + 4 * fabsf(z_loss);

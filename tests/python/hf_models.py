@@ -11,10 +11,8 @@ import oncejit.hf
 from oncejit.hf import _logits
 
 VOCABULARY = 97
-LENGTHS = [
-    7,
-    20,
-]  # of two rows: the loss keeps its logits for the first, and the weight's sums for the second
+# With two rows, the loss keeps its logits for the first length, and the weight's sums for the second.
+LENGTHS = [7, 20]
 SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 32,

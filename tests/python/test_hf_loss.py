@@ -67,9 +67,8 @@ def test_the_losss_keywords_are_followed(device, case, length):
 
 @pytest.mark.parametrize("length", LENGTHS)
 def test_a_batch_with_no_label_to_learn_has_zero_gradients(device, length):
-    batch = batch_of(device, length=length) | {
-        "num_items_in_batch": torch.tensor(0)
-    }  # as the Trainer counts it
+    batch = batch_of(device, length=length)
+    batch["num_items_in_batch"] = torch.tensor(0)  # as the Trainer counts it
     batch["labels"].fill_(-100)
     for model in pair(device):
         loss, _, gradients = step(model, batch)

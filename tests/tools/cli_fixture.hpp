@@ -63,6 +63,12 @@ struct CliFixture : Sandbox {
     return finished.errors;
   }
 
+  static std::string library() { return base::read_file(build_dir() / "liboncejit.so", 1U << 30U); }
+  /// From now on the program loads `bytes` as its library, from the folder `copy`.
+  void use_library(std::string_view bytes) {
+    environment["LD_LIBRARY_PATH"] = write("copy/liboncejit.so", bytes).parent_path();
+  }
+
   [[nodiscard]] cache::DiskStore store() const { return cache::DiskStore({.dir = cache_dir()}); }
   /// Gives the key.
   std::string put(const Binary& binary) const {

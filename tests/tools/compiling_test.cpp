@@ -62,18 +62,17 @@ TEST_CASE_METHOD(CompilingFixture, "compile compiles once, and names the reason 
 TEST_CASE_METHOD(CliFixture, "a release that translates an option otherwise compiles again", "[cli][keys]") {
   require_compiler(Platform::hip);
   write("k.cu", "#pragma oncejit kernel k\n__global__ void k(float* x) { *x = isinf(x[1]); }\n");
-  const Words words{"compile", "k.cu", "--target", "gfx942", "--option", "--use_fast_math", "--json"};
+  const Words words{"compile", "k.cu", "--target", "gfx942", "--option", "--use_fast_math"};
   const auto from_release_with = [&](std::string_view flag) {
     constexpr std::string_view ours = "-fno-finite-math-only";
-    std::string library = base::read_file(build_dir() / "liboncejit.so", 1U << 30U);
-    library.replace(library.find(ours), ours.size(), base::format("{:{}}", flag, ours.size()));
-    write("release/liboncejit.so", library);
-    base::Command other = command(words);
-    other.environment["LD_LIBRARY_PATH"] = path() / "release";
-    return json::parse(base::run(other).output);
+    std::string patched = library();
+    use_library(patched.replace(patched.find(ours), ours.size(), base::format("{:{}}", flag, ours.size())));
+    json result = answer(words);
+    environment.erase("LD_LIBRARY_PATH");
+    return result;
   };
   CHECK(from_release_with("-ffinite-math-only").at("outcome") == "compiled");
-  CHECK(json::parse(text(words)).value("reason", "none") == "compiler");
+  CHECK(answer(words).value("reason", "none") == "compiler");
   CHECK(from_release_with("-fno-finite-math-only").at("outcome") == "disk");
 }
 

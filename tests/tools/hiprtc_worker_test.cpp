@@ -19,8 +19,7 @@ struct WorkerFixture : CliFixture {
 
   /// The command then uses a copy of the library, which has `script` for its worker, or none.
   void replace_worker(const std::string& script) {
-    write("copy/liboncejit.so", base::read_file(build_dir() / "liboncejit.so", 1U << 30U));
-    environment["LD_LIBRARY_PATH"] = path() / "copy";
+    use_library(library());
     environment["REAL"] = build_dir() / "oncejit-hiprtc";
     if (!script.empty())
       fs::permissions(write("copy/oncejit-hiprtc", "#!/bin/sh\n" + script), fs::perms::owner_all);

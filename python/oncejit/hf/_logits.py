@@ -88,10 +88,8 @@ class _Projection(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(hidden, weight)
         ctx.softcap = softcap
-        hidden, weight = (
-            hidden.detach(),
-            weight.detach(),
-        )  # unread copies of the logits must not hold the graph
+        # Unread copies of the logits must not hold the graph.
+        hidden, weight = hidden.detach(), weight.detach()
         shape = (*hidden.shape[:-1], len(weight))
         return DeferredLogits(
             lambda: capped(linear(hidden, weight), softcap), shape, hidden.dtype, hidden.device

@@ -272,6 +272,7 @@ std::unique_ptr<Compiler> find_nvrtc(const fs::path& file) {
   cache::Hasher identity;
   identity.add("nvrtc").add(*build).add(nvrtc_default_standard);
   for (const auto flag : nvrtc_fixed_flags) identity.add(flag);
+  // Without the variable, stored entries keep their keys.
   if (!environment.text().empty()) identity.add(environment.text());
   return std::make_unique<Nvrtc>(
       Toolchain{.description = describe_library("NVRTC", library, *build) + environment.text(),

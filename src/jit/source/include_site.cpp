@@ -25,12 +25,12 @@ std::size_t add_reference(IncludeSite& site, std::string_view rest, std::size_t 
 constexpr std::string_view hiding_macro_refusal =
     "this macro would hide a header's name from the key; end its name in HAS_INCLUDE";
 
-/// Whether a macro's body ends in the bare name of a test, which then has another name.
-bool is_alias_of_test(std::string_view definition) {
+/// Whether a macro's body ends in the bare name of a test, and so gives it a name that would not be noticed.
+bool renames_test(std::string_view definition, bool is_wrapper) {
   const auto body = base::trim(definition.substr(leading_word(definition).size()));
-  return body.ends_with("HAS_INCLUDE") || body.ends_with("__has_include")
-             ? body.find("defined") == std::string_view::npos
-             : body.ends_with("__has_include_next");
+  if (body.ends_with("__has_include_next")) return true;
+  if (is_wrapper || body.find("defined") != std::string_view::npos) return false;
+  return body.ends_with("HAS_INCLUDE") || body.ends_with("__has_include");
 }
 
 /// Libraries wrap `__has_include` in macros such as _CCCL_HAS_INCLUDE, so a test is known by the end of its
@@ -41,7 +41,7 @@ void add_existence_tests(IncludeSite& site, const Directive& directive) {
   const std::string_view rest = directive.rest;
   const std::string lower = base::lower_case(rest);
   const bool is_wrapper = directive.name == "define" && leading_word(lower).ends_with(test);
-  if (directive.name == "define" && is_alias_of_test(rest) && (!is_wrapper || rest.ends_with(next))) {
+  if (directive.name == "define" && renames_test(rest, is_wrapper)) {
     site.refusal = hiding_macro_refusal;
     return;
   }

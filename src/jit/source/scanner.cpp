@@ -131,6 +131,7 @@ class Scanner {
   }
 
   void note_assembler_includes(std::string_view literal) {
+    if (words_ == nullptr) return;
     for (const std::string_view name : {".include", ".incbin"}) {
       for (auto at = literal.find(name); at != std::string_view::npos; at = literal.find(name, at + 1)) {
         const auto operand = base::trim(literal.substr(at + name.size()));

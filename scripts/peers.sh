@@ -9,7 +9,7 @@ make_peers_venv() {
 
 # After need_python, on a machine with a GPU, sets `venv` to one that also has what the benchmarks compare with.
 need_peers() {
-  local name peers=(liger-kernel==0.8.7 cupy-cuda13x==14.2.0 matplotlib)
+  local name peers=(liger-kernel==0.8.7 'quack-kernels[cu13]==0.6.5' cupy-cuda13x==14.2.0 matplotlib)
   have nvidia-smi && nvidia-smi --list-gpus >/dev/null || return 0
   if have nvcc; then
     peers+=(flashinfer-python==0.7.8.post1)

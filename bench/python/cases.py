@@ -1,4 +1,4 @@
-"""Each training operation's inputs, its forms in oncejit, Liger and PyTorch, and the bytes that it must move."""
+"""Each training operation's inputs, its forms in oncejit and its peers, and the bytes that it must move."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,6 +21,11 @@ LAYOUTS = ("dense", "sliced", "misaligned")
 @cache
 def liger(module: str = "transformers.functional") -> ModuleType:
     return import_module(f"liger_kernel.{module}")
+
+
+@cache
+def quack() -> ModuleType:
+    return import_module("quack")
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ def rms_norm(source: Source, rows: int, width: int, rounding: str = "llama") -> 
     functions = {
         "oncejit": lambda x, weight: oncejit.torch.rms_norm(x, weight, 1e-6, rounding=rounding),
         "Liger": lambda x, weight: liger().liger_rms_norm(x, weight, 1e-6, offset, rounding),
+        "QuACK": lambda x, weight: quack().rmsnorm(x, weight, eps=1e-6, weight_offset=offset),
         "PyTorch": lambda x, weight: plain_norm(x, weight, rounding),
     }
     size = rows * width * source.dtype.itemsize
@@ -126,6 +132,9 @@ def add_rms_norm(source: Source, rows: int, width: int, rounding: str = "llama")
     functions = {
         "oncejit": lambda *given: oncejit.torch.add_rms_norm(*given, 1e-6, rounding=rounding),
         "Liger": lambda *given: liger().liger_fused_add_rms_norm(*given, 1e-6, offset, rounding),
+        "QuACK": lambda x, residual, weight: quack().rmsnorm(
+            x, weight, residual=residual, eps=1e-6, prenorm=True, weight_offset=offset
+        ),
         "PyTorch": lambda x, residual, weight: (plain_norm(total := x + residual, weight, rounding), total),
     }
     size = rows * width * source.dtype.itemsize
@@ -172,6 +181,8 @@ def cross_entropy(source: Source, rows: int, classes: int, softcap: float | None
         "Liger": lambda *given: liger().liger_cross_entropy(*given, softcap=softcap),
         "PyTorch": lambda *given: plain_loss(*given, softcap),
     }
+    if softcap is None:
+        functions["QuACK"] = lambda *given: quack().cross_entropy(*given)
     size = rows * classes * source.dtype.itemsize
     return Case(
         f"cross_entropy {rows} x {classes}",

@@ -1,8 +1,9 @@
-"""The training operations in bf16, beside Liger, PyTorch and the floor."""
+"""The training operations in bf16, beside Liger, QuACK, PyTorch and the floor."""
 
 import argparse
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 
 import cases
 from cases import Case, both_ways, check, gradients_for, outputs_of, three_products
@@ -44,6 +45,12 @@ def measure(case: Case, names: list[str]) -> None:
     for name, function in case.functions.items():
         if name.split()[0] not in names:
             continue
+        if name == "QuACK":
+            try:
+                check(function, case.functions["PyTorch"], given, upstream)
+            except Exception as error:  # its compiler's errors have no narrower base
+                print(" ", " ".join(f"QuACK cannot run {case.title}: {error}".split())[:300], flush=True)
+                continue
         whole = partial(both_ways, function, *made())
         figures = {"both": stream_time(whole, duration), "MiB": extra_memory(whole)}
         if case.can_replay(name):
@@ -56,7 +63,8 @@ def measure(case: Case, names: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="the start of the operations' names")
-    parser.add_argument("--names", nargs="+", default=["oncejit", "Liger", "PyTorch"])
+    names = ["oncejit", "Liger", "PyTorch", *(["QuACK"] if find_spec("quack") else [])]
+    parser.add_argument("--names", nargs="+", default=names)
     options = parser.parse_args()
     for case in published_cases():
         if case.title.startswith(options.only):

@@ -57,11 +57,11 @@ __global__ void __launch_bounds__(1024) rms_norm(const __grid_constant__ RmsNorm
     const bool summing = step < common.tiles;
     const Columns columns = columns_of<T, vectors>(summing ? step : 2 * common.tiles - 2 - step, end);
     Tile<T, vectors> x;
-    x.load(adds && !summing ? row_at(common.space, arguments.sum, row) : x_row, columns);
+    x.load_eagerly(adds && !summing ? row_at(common.space, arguments.sum, row) : x_row, columns);
 
     if (adds && summing) {
       Tile<T, vectors> residual;
-      residual.load(row_at(common.space, arguments.residual, row), columns);
+      residual.load_eagerly(row_at(common.space, arguments.residual, row), columns);
 #pragma unroll
       for (int i = 0; i < vectors; ++i) {
 #pragma unroll

@@ -142,8 +142,12 @@ ONCEJIT_DEVICE void rotate_vectors(const RopeArguments& arguments, const Rows& r
   for (int i = 0; i < heads; ++i) {
     if (i > 0 && rows.head + i * operand.groups < operand.heads)
       in += operand.groups * operand.in.head_stride;
-    x[i] = load(reinterpret_cast<const T*>(in) + columns.x);
-    y[i] = load(reinterpret_cast<const T*>(in) + columns.y);
+    const T* head = reinterpret_cast<const T*>(in);
+    if (arguments.inputs_aligned) {
+      x[i] = load(head + columns.x), y[i] = load(head + columns.y);
+    } else {
+      x[i] = load_unaligned(head + columns.x), y[i] = load_unaligned(head + columns.y);
+    }
   }
 
   if (columns.rotated) {

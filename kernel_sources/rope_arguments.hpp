@@ -33,6 +33,7 @@ struct RopeArguments {
   u32 table_rows;
   FloatType table_type;
   bool vectorized;
+  bool inputs_aligned;  // else the vector path loads q and k in pieces
   bool backward;
   bool half_tables;  // one column for each pair
   bool wide_positions;

@@ -54,7 +54,7 @@ struct Tile {
   /// Columns past the end read as `filler`.
   ONCEJIT_DEVICE void load(const Row& row, const Columns& columns, float filler = 0) {
 #pragma unroll
-    for (int i = 0; i < count * width; i += 2) vectors[i / width].set_two(i % width, filler, filler);
+    for (int i = 0; i < count; ++i) fill(i, filler);
     if (row.vectorized) {
 #pragma unroll
       for (int i = 0; i < count; ++i) {
@@ -74,6 +74,24 @@ struct Tile {
       }
       move_down();
       memcpy(&vectors[count - 1], values, sizeof values);
+    }
+  }
+
+  /// The same, but a row that is only off alignment has all its loads on their way at once. That takes
+  /// registers and compile time.
+  ONCEJIT_DEVICE void load_eagerly(const Row& row, const Columns& columns, float filler = 0) {
+    const bool whole_vectors = columns.first < columns.end && ((columns.end - columns.first) % width == 0 ||
+                                                               columns.of(count - 1) + width <= columns.end);
+    if (row.vectorized || row.column_stride != sizeof(T) || !whole_vectors) return load(row, columns, filler);
+    // A vector past the end is read as the first, since a branch would make each load wait for the last.
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const u32 column = opaque(columns.of(i) < columns.end ? columns.of(i) : columns.first);
+      vectors[i] = load_unaligned<T, width>(reinterpret_cast<const T*>(row.start) + column);
+    }
+#pragma unroll
+    for (int i = 1; i < count; ++i) {
+      if (columns.of(i) >= columns.end) fill(i, filler);
     }
   }
 
@@ -112,6 +130,11 @@ struct Tile {
   }
 
  private:
+  ONCEJIT_DEVICE void fill(int vector, float filler) {
+#pragma unroll
+    for (int i = 0; i < width; i += 2) vectors[vector].set_two(i, filler, filler);
+  }
+
   /// With one vector of floats both paths end alike, and AMD's compiler would merge their last accesses,
   /// which cuts the vector in two. It moves nothing past this.
   static ONCEJIT_DEVICE void keep_whole() {

@@ -44,7 +44,34 @@ ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
   return *reinterpret_cast<const Vector<T, count>*>(from);
 }
 
-/// The same for global memory that is read once, which then pushes nothing out of the nearest cache.
+/// The same with only `T`'s own alignment, in pieces of up to 4 bytes. It touches nothing outside the vector.
+template <class T, int count = vector_width<T>>
+ONCEJIT_DEVICE Vector<T, count> load_unaligned(const T* from) {
+  static_assert(sizeof(T) >= 2);
+  Vector<T, count> vector;
+  if constexpr (sizeof(T) > 2) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) vector[i] = from[i];
+  } else {
+    // Two elements lie outside the aligned words: the last, and the first or else the last but one.
+    const u32 odd = reinterpret_cast<u64>(from) / 2 % 2;
+    const auto* halves = reinterpret_cast<const u16*>(from);
+    u32 words[count / 2 + 1];
+    words[0] = words[count / 2] = halves[odd ? 0 : count - 2] | u32{halves[count - 1]} << 16;
+#pragma unroll
+    for (int i = 1; i < count / 2; ++i) words[i] = reinterpret_cast<const u32*>(halves + odd)[i - 1];
+    u32 joined[count / 2];
+#pragma unroll
+    for (int i = 0; i < count / 2; ++i) {
+      const u32 straddling = (i == 0 ? 0x10 : 0x32) | (i + 1 < count / 2 ? 0x5400 : 0x7600);
+      joined[i] = __byte_perm(words[i], words[i + 1], odd ? straddling : 0x7654);
+    }
+    memcpy(&vector, joined, sizeof joined);
+  }
+  return vector;
+}
+
+/// `load` for global memory that is read once, which then pushes nothing out of the nearest cache.
 template <class T, int count = vector_width<T>>
 ONCEJIT_DEVICE Vector<T, count> load_once(const T* from) {
 #if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 800

@@ -81,9 +81,9 @@ Device check_memory(const RopeArguments& given) {
 bool takes_vector_path(const RopeArguments& given, std::int64_t rotary_dim, std::int64_t width) {
   const auto aligned = [&](const Tensor& tensor) { return allows_vectors(tensor, width); };
   return ((given.q.shape[3] | rotary_dim) & ((2 * width) - 1)) == 0 &&
-         (given.cos.dtype == given.q.dtype || given.cos.dtype == f32) && aligned(given.q) &&
-         aligned(given.k) && aligned(given.q_out) && aligned(given.k_out) && aligned(given.cos) &&
-         aligned(given.sin);
+         (given.cos.dtype == given.q.dtype || given.cos.dtype == f32) && given.q.strides[3] == 1 &&
+         (!given.k || given.k.strides[3] == 1) && aligned(given.q_out) && aligned(given.k_out) &&
+         aligned(given.cos) && aligned(given.sin);
 }
 
 /// Each of the four is a dimension's number, or negative where the tensor has no such dimension.
@@ -132,21 +132,23 @@ void Rope::run(const RopeArguments& arguments, bool backward) const {
   const auto k_operand = operand_of(arguments.k, arguments.k_out, heads_per_group);
   const std::int64_t groups = q_operand.groups + k_operand.groups;
   const Tensor& positions = arguments.positions;
-  portable::RopeArguments packed{.lanes = divisor_of(lanes),
-                                 .groups = divisor_of(groups),
-                                 .seq_len = divisor_of(q.shape[2]),
-                                 .pairs = narrow(head_dim / 2),
-                                 .rotated_pairs = narrow(rotary_dim / 2),
-                                 .table_rows = narrow(std::min(cos.shape[0], most_indices)),
-                                 .table_type = float_type_of(cos.dtype),
-                                 .vectorized = vectorized,
-                                 .backward = backward,
-                                 .half_tables = rotary_dim != cos.shape[cos.rank - 1],
-                                 .wide_positions = positions.dtype == i64,
-                                 .operands = {q_operand, k_operand},
-                                 .cos = table_of(cos),
-                                 .sin = table_of(arguments.sin),
-                                 .positions = rows_of(positions, positions.rank - 2, positions.rank - 1, -1)};
+  portable::RopeArguments packed{
+      .lanes = divisor_of(lanes),
+      .groups = divisor_of(groups),
+      .seq_len = divisor_of(q.shape[2]),
+      .pairs = narrow(head_dim / 2),
+      .rotated_pairs = narrow(rotary_dim / 2),
+      .table_rows = narrow(std::min(cos.shape[0], most_indices)),
+      .table_type = float_type_of(cos.dtype),
+      .vectorized = vectorized,
+      .inputs_aligned = allows_vectors(q, width) && allows_vectors(arguments.k, width),
+      .backward = backward,
+      .half_tables = rotary_dim != cos.shape[cos.rank - 1],
+      .wide_positions = positions.dtype == i64,
+      .operands = {q_operand, k_operand},
+      .cos = table_of(cos),
+      .sin = table_of(arguments.sin),
+      .positions = rows_of(positions, positions.rank - 2, positions.rank - 1, -1)};
 
   const std::int64_t block_size = chosen.integer("block_size");
   launch_in_parts(q.shape[0] * q.shape[2], groups * lanes,

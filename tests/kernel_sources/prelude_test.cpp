@@ -163,6 +163,25 @@ TEST_CASE("vectors load, convert and store every element") {
         std::vector<float>{1, 102, 3, 256, 5, 106, 7, 260});
 }
 
+TEST_CASE("an unaligned load gives the elements from any offset") {
+  KernelBody body(R"(
+      using Word = Vector<u16, 2>;
+      const auto* halves = reinterpret_cast<const u16*>(in) + threadIdx.x;
+      const auto wide = load_unaligned(halves);
+      for (int i = 0; i < 8; ++i) out[11 * threadIdx.x + i] = wide[i];
+      const Word narrow = load_unaligned<u16, 2>(halves);
+      out[11 * threadIdx.x + 8] = narrow[0], out[11 * threadIdx.x + 9] = narrow[1];
+      out[11 * threadIdx.x + 10] = load_unaligned(in + threadIdx.x / 2)[3] % 65536;)",
+                  with_prelude);
+  std::vector<int> in;
+  std::vector<int> expected;
+  for (int i = 0; i < 16; i += 2) in.push_back((100 + i) | ((101 + i) << 16));
+  for (int start = 0; start < 9; ++start) {
+    for (const int i : {0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 6 - (start % 2)}) expected.push_back(100 + start + i);
+  }
+  CHECK(body.run<int>({.block = 9}, expected.size(), in) == expected);
+}
+
 // Not on a GPU, where a fault spoils the context for the rest of the process.
 TEST_CASE("a failed requirement and a misaligned vector stop an emulated kernel") {
   KernelBody body(R"(

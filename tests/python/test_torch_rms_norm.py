@@ -130,12 +130,14 @@ def test_a_frozen_weight_costs_no_launch(device):
     torch.testing.assert_close(x.grad, torch.autograd.grad(reference(x, weight).sum(), x)[0])
 
 
-@pytest.mark.parametrize("width", [96, 4096])
-def test_a_rows_bits_depend_on_neither_its_neighbours_nor_its_layout(device, width):
-    x, weight = torch.randn(37, width, device=device), torch.randn(width, device=device)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [96, 1001, 4096])
+def test_a_rows_bits_depend_on_neither_its_neighbours_nor_its_layout(device, width, dtype):
+    x, weight = torch.randn(37, width, device=device).to(dtype), torch.randn(width, device=device).to(dtype)
     whole = rms_norm(x, weight, 1e-5)
     assert torch.equal(rms_norm(x[20:21], weight, 1e-5), whole[20:21])
-    assert torch.equal(rms_norm(laid_out(x, "misaligned"), weight, 1e-5), whole)
+    for layout in ("misaligned", "every other"):
+        assert torch.equal(rms_norm(laid_out(x, layout), weight, 1e-5), whole)
     first, second = (results(lambda *given: rms_norm(*given, 1e-5), [x, weight]) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 

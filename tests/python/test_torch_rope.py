@@ -202,9 +202,10 @@ def test_wrong_tensors_get_a_clear_error(cpu):
         rope(q, k, cos, sin)
 
 
-def test_a_large_misaligned_input_gives_the_aligned_bits(device):
-    """There a thread takes several heads."""
+@pytest.mark.parametrize("layout", ["misaligned", "every other"])
+def test_a_large_input_gives_the_same_bits_in_any_layout(device, layout):
+    """There a thread that takes single pairs has several heads."""
     q, k = (torch.randn(1, heads, 1200, 128, device=device).bfloat16() for heads in (11, 2))
     cos, sin = torch.randn(2, 1200, 128, device=device)
-    found = oncejit.torch.rope(laid_out(q, "misaligned"), k, cos, sin)
+    found = oncejit.torch.rope(laid_out(q, layout), k, cos, sin)
     torch.testing.assert_close(found, oncejit.torch.rope(q, k, cos, sin), rtol=0, atol=0)

@@ -1,8 +1,9 @@
 // What lies between a layer's projections and its attention: RMSNorm of the heads of q and k, their rotation
 // by position, and the append of k and v to the paged cache. It rounds where the separate operations do.
 //
-// A thread takes eight columns of one head, and loads the columns that they pair with for itself. A decode
+// A thread takes eight columns of one head, and finds those that they pair with in shared memory. A decode
 // batch is too small to fill the GPU, so what counts is the chain of dependent loads: position, then angles.
+// With a long prompt it is the number of instructions.
 #include "decode_step_arguments.hpp"
 #include "paged.cuh"
 
@@ -93,7 +94,7 @@ ONCEJIT_DEVICE void normalize(const Arguments& arguments, Vector<float, width>& 
 }
 
 template <class T, class Element, bool vectorized>
-ONCEJIT_DEVICE void step(const Arguments& arguments) {
+ONCEJIT_DEVICE void step(const Arguments& arguments, float* staged) {
   // Threads past the end repeat the last head's work, to reach the barrier, and write nothing.
   const u32 thread = blockIdx.x * portable::decode_step_threads + threadIdx.x;
   const Quotient row =
@@ -121,11 +122,10 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
   const Heads& input = arguments.inputs[kind];
   const Floats source{head_at(input, token, head), 0, input.column_stride,
                       detail::is_same<T, f16> ? FloatType::f16 : FloatType::bf16};
-  const Reader<vectorized> x(source, 0, count, own), y(source, 0, rotated, partner);
+  const Reader<vectorized> x(source, 0, count, own);
   const Floats& weight = arguments.weights[kind];
   const bool normalizes = weight.data != nullptr;
   const Reader<vectorized> x_weight(weight, 0, normalizes ? count : 0, own);
-  const Reader<vectorized> y_weight(weight, 0, normalizes ? rotated : 0, partner);
   const Pages& pages = kind == 1 ? arguments.cache.keys : arguments.cache.values;
   const bool scaled = kind > 0 && pages.scales.data != nullptr;
   const float scale =
@@ -135,26 +135,30 @@ ONCEJIT_DEVICE void step(const Arguments& arguments) {
   const Reader<vectorized> cos(arguments.cos, position.low, has_angles ? rotated : 0, angle);
   const Reader<vectorized> sin(arguments.sin, position.low, has_angles ? rotated : 0, angle);
 
-  auto values = x.values(), others = y.values();
+  auto values = x.values();
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < width; ++i) squares = fmaf(values[i], values[i], squares);
 #pragma unroll 1
   for (u32 mask = 1; mask < 1U << arguments.lane_shift; mask *= 2) squares += shuffle_xor(squares, mask);
   if (normalizes) {
-    const float inverse_rms = rsqrtf(fmaf(squares, arguments.inverse_width, arguments.eps));
-    normalize<T>(arguments, values, inverse_rms, x_weight.values());
-    normalize<T>(arguments, others, inverse_rms, y_weight.values());
+    normalize<T>(arguments, values, rsqrtf(fmaf(squares, arguments.inverse_width, arguments.eps)),
+                 x_weight.values());
   }
+  store(staged, values);
+  __syncthreads();
   if (rotated > 0) {
     const auto cosines = cos.values(), sines = sin.values();
+    const float* head_start = staged - first;
+    Vector<float, width> others;
+    if (vectorized) others = load<float, width>(head_start + partner(0));
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      if (vectorized || i < rotated)
-        values[i] = fmaf(values[i], cosines[i], (leads(i) ? -others[i] : others[i]) * sines[i]);
+      if (!vectorized && i >= rotated) continue;
+      const float other = vectorized ? others[i] : head_start[partner(i)];
+      values[i] = fmaf(values[i], cosines[i], (leads(i) ? -other : other) * sines[i]);
     }
   }
-  __syncthreads();  // in place, a thread overwrites what its partner reads
   if (thread >= arguments.threads) return;
   if (kind == 0) {
     const i64 stride = arguments.q_out.column_stride;
@@ -177,5 +181,7 @@ template <class T, class Cache>
 __global__ void __launch_bounds__(portable::decode_step_threads)
     decode_step(const __grid_constant__ Arguments arguments) {
   using Element = typename CacheElement<T, Cache>::Type;
-  arguments.vectorized ? step<T, Element, true>(arguments) : step<T, Element, false>(arguments);
+  alignas(16) __shared__ float staged[portable::decode_step_threads * width];
+  float* own = staged + threadIdx.x * width;
+  arguments.vectorized ? step<T, Element, true>(arguments, own) : step<T, Element, false>(arguments, own);
 }

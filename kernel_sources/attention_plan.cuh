@@ -28,12 +28,43 @@ ONCEJIT_DEVICE Count divide_up(Count count, Count size) {
   return (count + size - 1) / size;
 }
 
-ONCEJIT_DEVICE u32 query_offset(const Arguments& arguments, u32 sequence) {
-  if (arguments.query_offsets.data == nullptr) return sequence;
-  const Integer offset = integer_at(arguments.query_offsets, sequence);
-  ONCEJIT_REQUIRE(offset.below(sequence == 0 ? 1 : arguments.tokens + 1),
-                  "paged_attention: query_offsets must start at 0 and stay within q");
-  return offset.low;
+/// What the caller says of a sequence.
+struct Span {
+  u32 first_query, queries, length;
+
+  ONCEJIT_DEVICE bool differs_from(const Span& other) const {
+    return first_query != other.first_query || queries != other.queries || length != other.length;
+  }
+};
+
+/// Unless it is `sure`, the previous kernel may still be writing, and what makes no sense reads as empty.
+template <class Word = u32>
+ONCEJIT_DEVICE Span read_span(const Arguments& arguments, u32 number, bool sure = true) {
+  const Integer length = integer_at<Word>(arguments.seq_lens, number);
+  Integer first{number, 0}, end{number + 1, 0};
+  if (arguments.query_offsets.data != nullptr) {
+    first = integer_at<Word>(arguments.query_offsets, number);
+    end = integer_at<Word>(arguments.query_offsets, number + 1);
+  }
+  const bool within = first.below(number == 0 ? 1 : arguments.tokens + 1) && end.below(arguments.tokens + 1);
+  const bool rises = first.low <= end.low, fits = length.below(arguments.longest + 1);
+  if (within && rises && fits) return {first.low, end.low - first.low, length.low};
+  ONCEJIT_REQUIRE(within || !sure, "paged_attention: query_offsets must start at 0 and stay within q");
+  ONCEJIT_REQUIRE(rises || !sure, "paged_attention: query_offsets must not fall");
+  ONCEJIT_REQUIRE(fits || !sure, "paged_attention: a length is negative, or past the block table's width");
+  return {};
+}
+
+/// A small batch's spans are copied here, one by each thread, so that a plan rests on one reading of them.
+ONCEJIT_DEVICE Span* copied_spans() {
+  __shared__ Span spans[threads];
+  return spans;
+}
+
+ONCEJIT_DEVICE bool is_small(const Arguments& arguments) { return arguments.sequences <= threads; }
+
+ONCEJIT_DEVICE Span span_of(const Arguments& arguments, u32 number) {
+  return is_small(arguments) ? copied_spans()[number] : read_span(arguments, number);
 }
 
 /// With few rows the warps share out the tokens. With more, 2 to the power of this take a tile of rows
@@ -46,23 +77,15 @@ ONCEJIT_DEVICE int exponent_of(u32 count) { return 32 - __clz(max(count, 1U) - 1
 
 /// Splits are a power of two long, since a division takes as long as a load.
 template <class Piece>
-struct Sequence {
-  u32 first_query, queries, rows;
-  u32 length;
+struct Sequence : Span {
+  u32 rows;
   u32 seen;  // by any of its queries
   u32 split_shift;
   u32 stretch_shift;  // 2 where an item is a stretch, else 0
   u32 parts;          // the items that a row is in
 
   Sequence() = default;
-  ONCEJIT_DEVICE Sequence(const Arguments& arguments, u32 number) {
-    const Integer given = integer_at(arguments.seq_lens, number);
-    first_query = query_offset(arguments, number);
-    queries = query_offset(arguments, number + 1) - first_query;
-    ONCEJIT_REQUIRE(queries <= arguments.tokens, "paged_attention: query_offsets must not fall");
-    ONCEJIT_REQUIRE(given.below(arguments.longest + 1),
-                    "paged_attention: a length is negative, or past the block table's width");
-    length = given.low;
+  ONCEJIT_DEVICE Sequence(const Arguments& arguments, const Span& span) : Span(span) {
     rows = queries * arguments.group.value;
     seen = min(length, arguments.window + queries - 1);
 
@@ -107,7 +130,7 @@ struct Item {
     if (cost_left <= 0) return;
     if (part == sequence.parts) part = 0, first_row += item_rows;
 #pragma unroll 1
-    for (; first_row >= sequence.rows; first_row = 0) sequence = {arguments, ++number};
+    for (; first_row >= sequence.rows; first_row = 0) sequence = {arguments, span_of(arguments, ++number)};
     rows = min(sequence.rows - first_row, item_rows);
     const int start =
         sequence.length - sequence.seen + (part >> sequence.stretch_shift << sequence.split_shift);
@@ -178,7 +201,7 @@ ONCEJIT_DEVICE void find_first(Item<Piece>& first_item, const Arguments& argumen
   // Backwards, which leaves the first at hand.
 #pragma unroll 1
   for (item.number = min(first + run, arguments.sequences); item.number > first; own += item.sequence.cost())
-    item.sequence = {arguments, --item.number};
+    item.sequence = {arguments, span_of(arguments, --item.number)};
 
   u64 after = own;
 #pragma unroll
@@ -202,7 +225,7 @@ ONCEJIT_DEVICE void find_first(Item<Piece>& first_item, const Arguments& argumen
 #pragma unroll 1
     while (into >= sequence.cost()) {
       into -= sequence.cost();
-      item.sequence = {arguments, ++item.number};
+      item.sequence = {arguments, span_of(arguments, ++item.number)};
     }
     if (const u64 cost = sequence.cost_before(sequence.parts); into >= cost)
       item.first_row = into / cost * item_rows, into %= cost;

@@ -8,8 +8,6 @@ namespace oncejit::attention {
 /// The largest logit where there is none. It is finite so that differences of two are never NaN.
 constexpr float no_logit = -3e38F;
 
-ONCEJIT_DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
-
 /// What brings two softmaxes to one scale. Every join goes through it, so that the bits do not depend on
 /// whether a warp, a block or the merge makes the join. A side with no tokens changes nothing.
 struct Join {

@@ -69,11 +69,12 @@ struct Step {
   ONCEJIT_DEVICE bool has_tokens() const { return start < end; }
 
   /// Past the end the last token is read again, with no weight. Unused slots and cells are never touched.
+  template <class Word = u32>
   ONCEJIT_DEVICE Place place(const Arguments& arguments, const Item<Piece>& of) const {
     if (!has_tokens()) return {};
     const auto [cell, slot] =
         divide(min(start + lane_id() % Piece::tokens, end - 1), arguments.cache.page_size);
-    return {integer_at(arguments.block_table, of.number, cell), slot, arguments.head_dim};
+    return {integer_at<Word>(arguments.block_table, of.number, cell), slot, arguments.head_dim};
   }
 };
 
@@ -131,7 +132,7 @@ ONCEJIT_DEVICE void attend(const Arguments& arguments, const Item<Piece>& item, 
       const u32 row = row_tile * tile::size + tile::line(line);
       const int oldest = item.oldest(arguments, row), newest = min(item.newest(arguments, row), item.end - 1);
       for_each(logits, line, [&](float& logit, int position) {
-        if (start + position < oldest || start + position > newest) logit = minus_infinity();
+        if (start + position < oldest || start + position > newest) logit = -INFINITY;
       });
     }
     joins[line] = running.template weigh<Piece::lone_steps>(line, logits);

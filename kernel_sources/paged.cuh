@@ -37,9 +37,11 @@ struct Integer {
   ONCEJIT_DEVICE bool below(u32 end) const { return low < end && high == 0; }
 };
 
+/// A volatile `Word` leaves no copy in the nearest cache, where it could go stale.
+template <class Word = u32>
 ONCEJIT_DEVICE Integer integer_at(const Integers& table, u32 row, u32 column = 0) {
   const auto* words =
-      reinterpret_cast<const u32*>(table.data + row * table.row_stride + column * table.column_stride);
+      reinterpret_cast<const Word*>(table.data + row * table.row_stride + column * table.column_stride);
   return {words[0], table.wide ? words[1] : 0};
 }
 

@@ -4,6 +4,7 @@
 // straight into registers, a step at a time, and meets the other warps only at the end. Keys and values are
 // read once, so memory bandwidth bounds the speed. A sequence of several splits leaves partial results, which
 // the second kernel joins in order.
+#define ONCEJIT_FLAT_BLOCKS
 #include "attention_steps.cuh"
 
 // clang-format off
@@ -131,6 +132,42 @@ ONCEJIT_DEVICE void prefetch_small_inputs(const Arguments& arguments) {
     prefetch(head_at(arguments.q, row, thread / 8) + thread % 8 * 32 * arguments.q.column_stride);
 }
 
+/// Keeps the memory busy while the previous kernel ends. Prefetches hold up the loads behind them, so the
+/// values and the smallest batches get none.
+template <class Piece>
+ONCEJIT_DEVICE void prefetch_keys(const Arguments& arguments, const Item<Piece>& item) {
+  if (item.rows == 0 || item.sequence.stretch_shift > 0 || !arguments.vectorized) return;
+  const Place place = Step<Piece>::first_of(item).template place<volatile u32>(arguments, item);
+  if (!place.page.below(arguments.cache.pages)) return;
+  const Pages& keys = arguments.cache.keys;
+#pragma unroll 1
+  for (u32 byte = 0; byte < place.columns * Piece::bytes; byte += 128)
+    prefetch(keys.data + offset_in(keys, place.page.low, place.slot, blockIdx.x) + byte);
+}
+
+/// Finds the block's first item, waits for the previous kernel, and gives the place of the warp's first step.
+/// A small batch is planned before the wait, and again only if that kernel changed a span.
+template <class Piece>
+ONCEJIT_DEVICE Place begin(const Arguments& arguments, Item<Piece>& item) {
+  const bool copies = is_small(arguments) && threadIdx.x < arguments.sequences;
+  bool sure = !is_small(arguments) || blockIdx.y >= arguments.wave_shares;
+  if (sure) wait_for_previous_kernel();
+  Span span = copies ? read_span<volatile u32>(arguments, threadIdx.x, sure) : Span{};
+#pragma unroll 1
+  for (;; sure = true) {
+    copied_spans()[threadIdx.x] = span;
+    find_first(item, arguments);
+    if (!sure) {
+      prefetch_keys(arguments, item);
+      wait_for_previous_kernel();
+    }
+    const Place place = item.rows > 0 ? Step<Piece>::first_of(item).place(arguments, item) : Place{};
+    if (sure) return place;
+    if (copies) span = read_span(arguments, threadIdx.x);
+    if (!__syncthreads_or(span.differs_from(copied_spans()[threadIdx.x]))) return place;
+  }
+}
+
 // CDNA's shared memory holds the widest queries only once.
 template <int head_dim>
 constexpr int resident_blocks = warp_size == 64 && head_dim > 128 ? 1 : portable::attention_blocks<head_dim>;
@@ -143,14 +180,11 @@ __global__ void __launch_bounds__(threads, resident_blocks<head_dim>)
   __shared__ Staged<Loaded, head_dim> staged;
   __shared__ Item<Loaded> items[2];
   prefetch_small_inputs(arguments);
-  wait_for_previous_kernel();
-
-  const float scale = arguments.scale * float_at(arguments.cache.keys.scales, blockIdx.x, 1);
-  find_first(items[0], arguments);
-  if (items[0].rows == 0) return;
-  auto step = Step<Loaded>::first_of(items[0]);
   Stream<Loaded> stream;
-  stream.place = step.place(arguments, items[0]);
+  stream.place = begin(arguments, items[0]);
+  if (items[0].rows == 0) return;
+  const float scale = arguments.scale * float_at(arguments.cache.keys.scales, blockIdx.x, 1);
+  auto step = Step<Loaded>::first_of(items[0]);
   stream.load(arguments, 0);
   stream.load(arguments, 1);
 
@@ -186,7 +220,7 @@ ONCEJIT_DEVICE u32 sequence_of(const Arguments& arguments, u32 token) {
   u32 low = 0;
   for (u32 high = arguments.sequences; low < high;) {
     const u32 middle = (low + high + 1) / 2;
-    query_offset(arguments, middle) <= token ? low = middle : high = middle - 1;
+    integer_at(arguments.query_offsets, middle).low <= token ? low = middle : high = middle - 1;
   }
   return low;
 }
@@ -209,7 +243,7 @@ __global__ void __launch_bounds__(portable::attention_merge_threads, 4)
   u32 part_count = 0, batch = portable::attention_merge_batch;
   bool writes = thread < count && lane == 0;
   if (const u32 number = sequence_of(arguments, token); thread < count && number < arguments.sequences) {
-    const Sequence<Loaded> sequence(arguments, number);
+    const Sequence<Loaded> sequence(arguments, read_span(arguments, number));
     parts = first_part(arguments, sequence.parts, number, token - sequence.first_query, head);
     part_count = sequence.parts > 1 ? sequence.parts : 0;
     if (sequence.stretch_shift > 0) batch = warps;  // a split's; its few splits are then joined as one batch

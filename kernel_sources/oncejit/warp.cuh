@@ -14,8 +14,14 @@ constexpr int warp_size = 64;
 constexpr int warp_size = 32;
 #endif
 
+/// A template whose blocks have threads only along x may define ONCEJIT_FLAT_BLOCKS first, which saves
+/// registers.
 ONCEJIT_DEVICE int thread_in_block() {
+#if defined(ONCEJIT_FLAT_BLOCKS)
+  return threadIdx.x;
+#else
   return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+#endif
 }
 ONCEJIT_DEVICE int lane_id() { return static_cast<u32>(thread_in_block()) % warp_size; }
 ONCEJIT_DEVICE int warp_id() { return static_cast<u32>(thread_in_block()) / warp_size; }

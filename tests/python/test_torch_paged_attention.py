@@ -273,3 +273,38 @@ def test_one_captured_graph_follows_the_lengths(cuda):
         batch.seq_lens.copy_(torch.tensor(lengths))
         graph.replay()
         torch.testing.assert_close(captured, batch.run(), rtol=0, atol=0)
+
+
+LATE_COPY = """
+#include <oncejit/device.cuh>
+#pragma oncejit kernel late_copy
+__global__ void late_copy(int* to, const int* from) {
+  oncejit::release_next_kernel();
+  for (const long long start = clock64(); clock64() - start < 20000000;) {}
+  to[threadIdx.x] = from[threadIdx.x];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "stale"),
+    [
+        ("seq_lens", [3000, 500, 39]),
+        ("seq_lens", [0, 0, 0]),
+        ("seq_lens", [-1, 2**30, 40]),
+        ("query_offsets", [0, 1, 2, 6]),
+        ("query_offsets", [7, 3, -1, 2**30]),
+        ("block_table", [0, 0]),
+        ("block_table", [-1, 2**30]),
+    ],
+)
+def test_it_sees_what_the_previous_kernel_writes_while_they_overlap(cuda, name, stale):
+    batch = Batch([3000, 500, 40], [2, 1, 3], kv_heads=8, device=cuda)
+    expected = batch.run()
+    written = getattr(batch, name).view(-1)[: len(stale)]
+    final = written.clone()
+    late_copy = oncejit.load_source("late_copy", LATE_COPY).specialize()
+    late_copy.prepare()
+    written.copy_(torch.tensor(stale))
+    late_copy.launch(1, len(stale), written, final)
+    torch.testing.assert_close(batch.run(), expected, rtol=0, atol=0)

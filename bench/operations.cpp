@@ -115,8 +115,8 @@ void cross_entropy(benchmark::State& state, Pass pass) {
   const oncejit::ops::CrossEntropy entropy(engine());
   const oncejit::ops::LinearCrossEntropy linear(engine());
   const oncejit::Buffer labels = engine().upload(std::vector<std::int64_t>(problem.rows, 7));
-  const oncejit::Buffer statistics =
-      engine().allocate(oncejit::f32, oncejit::ops::CrossEntropy::statistics_size(problem.rows));
+  const oncejit::Buffer statistics = engine().allocate(
+      oncejit::f32, oncejit::ops::CrossEntropy::statistics_size(problem.rows, problem.width));
   const oncejit::Buffer loss = engine().allocate(oncejit::f32, 1);
   const oncejit::Buffer sums = engine().allocate(oncejit::f32, problem.rows);
   const auto arguments = [&](int call, CUstream stream) -> oncejit::ops::CrossEntropyArguments {

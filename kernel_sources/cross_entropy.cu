@@ -4,7 +4,8 @@
 //
 // A row's threads stream over it once for L, keeping a running maximum, and once more for the gradient.
 // Memory bandwidth bounds both. When one launch does both, the second pass runs backwards, to find the row in
-// L2. The gradient alone sums nothing, so the blocks along y can share a row.
+// L2. Otherwise the blocks along y share a row, so that a few rows fill the GPU. The loss then takes a second
+// launch, which joins the sums of a row's parts.
 #include "cross_entropy_arguments.hpp"
 #include "rows.cuh"
 
@@ -18,6 +19,7 @@ using portable::CrossEntropyArguments;
 using portable::GradientScale;
 using portable::Labels;
 using portable::RowStatistics;
+using portable::RowSums;
 
 constexpr int vectors = portable::cross_entropy_vectors;
 constexpr u32 tiles_ahead = 2;  // how far the prefetches run ahead of the sums
@@ -67,48 +69,69 @@ struct Token {
   // Columns past the end come out as minus infinity.
   ONCEJIT_DEVICE void load(const Row& row, const Columns& columns, float (&z)[count]) const {
     Tile<T, vectors> tile;
-    tile.load(row, columns, __uint_as_float(0xff800000));
+    tile.load_eagerly(row, columns, -INFINITY);
 #pragma unroll
     for (int i = 0; i < count; ++i) z[i] = tile[i / width][i % width];
     if (arguments.softcap == 0) return;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (columns.of(i / width) + i % width < end) z[i] = capped<T>(z[i], arguments.softcap);
+      if (columns.of(i / width) + i % width < columns.end) z[i] = capped<T>(z[i], arguments.softcap);
     }
   }
 
-  ONCEJIT_DEVICE RowStatistics measure(u32 label) const {
-    // Read before the barriers, since another thread may then write the gradient over it.
-    float chosen = end > 0 ? *reinterpret_cast<const T*>(logits.start + label * logits.column_stride) : T(0);
-    if (arguments.softcap != 0) chosen = capped<T>(chosen, arguments.softcap);
-    const float pivot = chosen < lowest_float ? 0 : chosen;  // takes out an offset that all the logits share
-    float own_maximum = lowest_float;
-    float sums[3] = {};  // of exp(z - maximum), of w (z - pivot) and of w
+  ONCEJIT_DEVICE Columns part_from(u32 start, u32 until) const {
+    const u32 first = blockIdx.y * arguments.part_width;
+    return columns_from(first + start, min(first + arguments.part_width, until));
+  }
+
+  // The thread's columns of the block's part.
+  ONCEJIT_DEVICE RowSums sum_columns(float pivot) const {
+    RowSums own{lowest_float};
 #pragma unroll 1
-    for (u32 start = 0; start < end; start += tile_width()) {
-      const Columns columns = columns_from(start, end);
+    for (Columns columns = part_from(0, end); columns.first < columns.end; columns.first += tile_width()) {
       float z[count];
       load(logits, columns, z);
-      Tile<T, vectors>::prefetch(logits, columns_from(start + tiles_ahead * tile_width(), end));
-      const float before = own_maximum;
+      Tile<T, vectors>::prefetch(logits,
+                                 {columns.first + tiles_ahead * tile_width(), columns.step, columns.end});
+      const float before = own.maximum;
 #pragma unroll
-      for (int i = 0; i < count; ++i) own_maximum = fmaxf(own_maximum, z[i]);
-      sums[0] *= exp_for<T>(before - own_maximum);
+      for (int i = 0; i < count; ++i) own.maximum = fmaxf(own.maximum, z[i]);
+      float halves[2] = {};  // short sums lose less beside a large term
 #pragma unroll
-      for (int i = 0; i < count; ++i) sums[0] += exp_for<T>(z[i] - own_maximum);
+      for (int i = 0; i < count; ++i) halves[i % 2] += exp_for<T>(z[i] - own.maximum);
+      own.exponentials = fmaf(own.exponentials, exp_for<T>(before - own.maximum), halves[0] + halves[1]);
       if (arguments.smoothing == 0) continue;
 #pragma unroll
       for (int i = 0; i < count; ++i) {
         const u32 column = columns.of(i / width) + i % width;
         const float weight = weight_of(arguments.labels, column);
-        if (column < end) sums[1] = fmaf(weight, z[i] - pivot, sums[1]), sums[2] += weight;
+        if (column < columns.end) own.logits = fmaf(weight, z[i] - pivot, own.logits), own.weights += weight;
       }
     }
-    float maximum[1] = {own_maximum};
+    return own;
+  }
+
+  // `parts` are the row's. Where each block takes only one, it leaves that there and gives nothing.
+  ONCEJIT_DEVICE RowStatistics measure(u32 label, RowSums* parts) const {
+    // Read before the barriers, since another thread may then write the gradient over it.
+    float chosen = end > 0 ? *reinterpret_cast<const T*>(logits.start + label * logits.column_stride) : T(0);
+    if (arguments.softcap != 0) chosen = capped<T>(chosen, arguments.softcap);
+    const float pivot = chosen < lowest_float ? 0 : chosen;  // takes out an offset that all the logits share
+    RowSums own{lowest_float};
+    if (!arguments.joins) {
+      own = sum_columns(pivot);
+    } else if (end > 0 && threadIdx.x < arguments.parts) {
+      own = parts[threadIdx.x];
+    }
+    float maximum[1] = {own.maximum};
     reduce_row(maximum, Max(), lowest_float, 0);
-    sums[0] *= expf(own_maximum - maximum[0]);
+    float sums[3] = {own.exponentials * expf(own.maximum - maximum[0]), own.logits, own.weights};
     reduce_row(sums, Sum(), 0, 1);
     if (end == 0) return {};
+    if (gridDim.y > 1) {
+      if (threadIdx.x == 0) parts[blockIdx.y] = {maximum[0], sums[0], sums[1], sums[2]};
+      return {};
+    }
 
     const float log_sum = logf(sums[0]);
     const float whole = maximum[0] + log_sum;
@@ -178,10 +201,10 @@ __global__ void __launch_bounds__(1024)
   const bool present = index < arguments.rows;
   const Labels& labels = arguments.labels;
   Token<T> token{arguments, plain_row(arguments.logits, index), 0};
-  if (present && arguments.measures) {
+  if (present && arguments.measures && !arguments.joins) {
     // The label comes first, and the logits need not wait for it.
     for (u32 tile = 0; tile < tiles_ahead; ++tile)
-      Tile<T, vectors>::prefetch(token.logits, token.columns_from(tile * token.tile_width(), labels.classes));
+      Tile<T, vectors>::prefetch(token.logits, token.part_from(tile * token.tile_width(), labels.classes));
   }
   wait_for_previous_kernel();
   release_next_kernel();
@@ -195,8 +218,8 @@ __global__ void __launch_bounds__(1024)
 
   RowStatistics statistics{};
   if (arguments.measures) {
-    statistics = token.measure(static_cast<u32>(label));
-    if (present && threadIdx.x == 0) {
+    statistics = token.measure(static_cast<u32>(label), arguments.part_sums + u64{index} * arguments.parts);
+    if (present && threadIdx.x == 0 && gridDim.y == 1) {
       arguments.statistics[index] = statistics;
       if (arguments.losses != nullptr) arguments.losses[index] = statistics.loss;
     }

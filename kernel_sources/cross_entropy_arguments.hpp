@@ -16,6 +16,14 @@ struct RowStatistics {
   float loss;
 };
 
+/// Over some of a row's columns.
+struct RowSums {
+  float maximum;
+  float exponentials;  // of logit - maximum
+  float logits;        // times their classes' weights, less the label's logit
+  float weights;
+};
+
 struct Labels {
   const char* data;
   i64 stride;  // in bytes
@@ -36,6 +44,10 @@ struct GradientScale {
 struct CrossEntropyArguments {
   u32 rows;
   bool measures;  // works the statistics out, rather than reading them
+  bool joins;     // does so from `part_sums`, with a thread for each part
+  u32 parts;
+  u32 part_width;
+  RowSums* part_sums;  // [rows, parts]
   float smoothing;
   float softcap;  // 0 for none
   float z_loss;

@@ -14,7 +14,7 @@ struct Labelled {
             i64, {tokens},
             table_of(tokens,
                      [&](std::int64_t token) { return static_cast<double>(token * 7919 % classes); }))),
-        statistics(exercise.workspace(ops::CrossEntropy::statistics_size(tokens))),
+        statistics(exercise.workspace(ops::CrossEntropy::statistics_size(tokens, classes))),
         loss(exercise.output(f32, {1})) {}
 
   [[nodiscard]] Values loss_for(const auto& logits_of) const {

@@ -380,7 +380,8 @@ oncejit_status oncejit_cross_entropy_backward(oncejit_engine* engine,
                                               const oncejit_cross_entropy_arguments* arguments,
                                               char** message);
 /// How many f32 elements the statistics need. This and the kernel serve the linear form too.
-oncejit_status oncejit_cross_entropy_statistics_size(int64_t tokens, int64_t* elements, char** message);
+oncejit_status oncejit_cross_entropy_statistics_size(int64_t tokens, int64_t classes, int64_t* elements,
+                                                     char** message);
 oncejit_status oncejit_cross_entropy_kernel(oncejit_engine* engine, DLDataType dtype, oncejit_kernel* kernel,
                                             char** message);
 

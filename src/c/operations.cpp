@@ -39,10 +39,10 @@ ops::Activation activation_of(std::int64_t value) {
   return choice_of(value, ops::Activation::gelu_erf, "activation");
 }
 
-std::int64_t token_count(std::int64_t tokens) {
-  if (tokens < 0 || tokens > INT32_MAX)
-    base::fail(Errc::invalid_argument, "tokens is {}, but must be 0 to {}", tokens, INT32_MAX);
-  return tokens;
+std::int64_t checked_count(std::int64_t count, std::string_view name) {
+  if (count < 0 || count > INT32_MAX)
+    base::fail(Errc::invalid_argument, "{} is {}, but must be 0 to {}", name, count, INT32_MAX);
+  return count;
 }
 
 ops::RopeArguments converted(const oncejit_rope_arguments& given) {
@@ -302,9 +302,12 @@ oncejit_status oncejit_cross_entropy_backward(oncejit_engine* engine,
   return run(&ops::CrossEntropy::backward, engine, arguments, message);
 }
 
-oncejit_status oncejit_cross_entropy_statistics_size(int64_t tokens, int64_t* elements, char** message) {
-  return give_count(elements, "elements", message,
-                    [&] { return ops::CrossEntropy::statistics_size(token_count(tokens)); });
+oncejit_status oncejit_cross_entropy_statistics_size(int64_t tokens, int64_t classes, int64_t* elements,
+                                                     char** message) {
+  return give_count(elements, "elements", message, [&] {
+    return ops::CrossEntropy::statistics_size(checked_count(tokens, "tokens"),
+                                              checked_count(classes, "classes"));
+  });
 }
 
 oncejit_status oncejit_cross_entropy_kernel(oncejit_engine* engine, DLDataType dtype, oncejit_kernel* kernel,
@@ -327,7 +330,7 @@ oncejit_status oncejit_linear_cross_entropy_backward(oncejit_engine* engine,
 
 oncejit_status oncejit_linear_cross_entropy_chunk_tokens(int64_t tokens, int64_t* chunk, char** message) {
   return give_count(chunk, "chunk", message,
-                    [&] { return ops::LinearCrossEntropy::chunk_tokens(token_count(tokens)); });
+                    [&] { return ops::LinearCrossEntropy::chunk_tokens(checked_count(tokens, "tokens")); });
 }
 
 oncejit_status oncejit_paged_attention_forward(oncejit_engine* engine,

@@ -5,6 +5,38 @@
 #include "ops/row_layout.hpp"
 
 namespace oncejit::ops {
+namespace {
+
+/// How threads cover the rows. The order of a row's sums follows from its width, never from the other rows.
+struct RowPlan {
+  RowPlan(const Tensor& logits, bool measures, bool writes_gradient) {
+    constexpr std::int64_t most_parts = 32;
+    constexpr std::int64_t blocks_wanted = 8192;
+    const auto [rows, classes] = std::pair(logits.shape[0], logits.shape[1]);
+    const std::int64_t thread_width = vector_width_of(logits.dtype) * portable::cross_entropy_vectors;
+    if (!writes_gradient)
+      parts = std::clamp<std::int64_t>(classes / CrossEntropy::part_classes, 1, most_parts);
+    const std::int64_t threads = divide_up(classes, thread_width * parts);
+    // Many tiles to a thread spread the cost of the sums at a row's end. But a launch that reads rows twice
+    // takes few rows at a time, so that they stay in the L2 cache.
+    block = measures && writes_gradient ? row_block(divide_up(threads, 4), 128)
+                                        : row_block(divide_up(threads, 8), 128, 256);
+    part_width = divide_up(threads, 16) * 16 * thread_width;
+    grid = {divide_up(rows, block.y), parts};
+    if (measures) return;
+    const std::int64_t tiles = divide_up(threads, block.x);
+    const std::int64_t least_tiles = rows * tiles > blocks_wanted ? 4 : 1;
+    grid.y = std::min(divide_up(blocks_wanted, std::max<std::int64_t>(grid.x, 1)),
+                      std::max<std::int64_t>(tiles / least_tiles, 1));
+  }
+
+  Dim3 grid;
+  Dim3 block;
+  std::int64_t parts = 1;
+  std::int64_t part_width = 0;
+};
+
+}  // namespace
 
 CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective& objective,
                                            const Tensor& statistics, std::int64_t tokens,
@@ -14,7 +46,8 @@ CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective
       statistics_(static_cast<float*>(statistics.data)),
       tokens_(tokens),
       classes_(classes) {
-  static_assert(sizeof(portable::RowStatistics) == 4 * sizeof(float));
+  static_assert(sizeof(portable::RowStatistics) == 4 * sizeof(float) &&
+                sizeof(portable::RowSums) == 4 * sizeof(float));
   const auto& [labels, weights] = std::tie(objective.labels, objective.class_weights);
   if (labels.rank != 1 || labels.shape[0] != tokens || (labels.dtype != i32 && labels.dtype != i64)) {
     checks.refuse("labels is {}, but must be [{}] of i32 or i64: a class for each token", to_string(labels),
@@ -28,7 +61,7 @@ CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective
     checks.refuse("the class weights are {}, but must be [{}]", to_string(weights), classes);
   }
   if (weights) checks.dense_floats({"class_weights", weights}, classes);
-  checks.dense_floats({"statistics", statistics}, CrossEntropy::statistics_size(tokens));
+  checks.dense_floats({"statistics", statistics}, CrossEntropy::statistics_size(tokens, classes));
   if (!(objective.label_smoothing >= 0) || objective.label_smoothing > 1) {
     checks.refuse("label_smoothing is {}, but must be from 0 to 1", objective.label_smoothing);
   }
@@ -63,31 +96,33 @@ void CrossEntropyLaunches::rows(const Kernel& kernel, Launch launch, std::int64_
                                 portable::GradientScale scale) const {
   const std::int64_t width = vector_width_of(logits.dtype);
   scale.upstream += first_token * scale.stride;
-  const portable::CrossEntropyArguments packed{
+  const RowPlan plan(logits, static_cast<bool>(loss), static_cast<bool>(gradient));
+  auto* const statistics = reinterpret_cast<portable::RowStatistics*>(statistics_ + 1);
+  portable::CrossEntropyArguments packed{
       .rows = narrow(logits.shape[0]),
       .measures = static_cast<bool>(loss),
+      .parts = narrow(plan.parts),
+      .part_width = narrow(plan.part_width),
+      .part_sums = reinterpret_cast<portable::RowSums*>(statistics + tokens_),
       .smoothing = objective_.label_smoothing,
       .softcap = objective_.softcap.value_or(0),
       .z_loss = objective_.z_loss,
       .labels = labels_from(first_token),
-      .statistics = reinterpret_cast<portable::RowStatistics*>(statistics_ + 1) + first_token,
+      .statistics = statistics + first_token,
       .losses = loss && objective_.reduction == Reduction::none ? static_cast<float*>(loss.data) + first_token
                                                                 : nullptr,
       .scale = scale,
       .logits = plain_rows(logits, width),
       .gradient = plain_rows(gradient, width)};
-  // Many tiles to a thread spread the cost of the sums at a row's end. But a launch that reads rows twice
-  // takes few rows at a time, so that they stay in the L2 cache.
-  const std::int64_t tiles = divide_up(classes_, width * portable::cross_entropy_vectors);
-  launch.block =
-      loss && gradient ? row_block(divide_up(tiles, 4), 128) : row_block(divide_up(tiles, 16), 128, 256);
-  launch.grid = divide_up(packed.rows, launch.block.y);
-  if (!loss) {
-    constexpr std::int64_t blocks_wanted = 8192;
-    const std::int64_t most = std::max<std::int64_t>(tiles / launch.block.x / 4, 1);
-    launch.grid.y = std::min(divide_up(blocks_wanted, std::max<std::int64_t>(launch.grid.x, 1)), most);
-  }
+  launch.grid = plan.grid;
+  launch.block = plan.block;
   launch.overlap = true;
+  kernel.launch(launch, packed);
+  if (plan.parts == 1) return;
+
+  packed.joins = true;
+  launch.block = row_block(plan.parts, 128);
+  launch.grid = divide_up(packed.rows, launch.block.y);
   kernel.launch(launch, packed);
 }
 

@@ -154,7 +154,7 @@ static double summed_loss(const void* context) {
 
 static DLTensor* new_statistics(void) {
   int64_t size;
-  CHECK_OK(oncejit_cross_entropy_statistics_size(tokens, &size, &message));
+  CHECK_OK(oncejit_cross_entropy_statistics_size(tokens, classes, &size, &message));
   return ARRAY(f32, size);
 }
 

@@ -141,12 +141,12 @@ TEST_CASE("cross_entropy and its gradient, written in place, agree with float64"
     const std::vector<std::int64_t> labels{0, classes - 1, 3};
     const Buffer on_device = fixture.engine.upload(labels);
     const TestMemory logits = fixture.memory(3 * classes);
-    const TestMemory statistics = fixture.memory(ops::CrossEntropy::statistics_size(3));
+    const TestMemory statistics = fixture.memory(ops::CrossEntropy::statistics_size(3, classes));
     const TestMemory loss = fixture.memory(1);
     const ops::CrossEntropyArguments arguments{
         .logits = logits.view({3, classes}),
         .objective = {.labels = {on_device.data(), i64, {3}}},
-        .statistics = statistics.view({ops::CrossEntropy::statistics_size(3)}),
+        .statistics = statistics.view({ops::CrossEntropy::statistics_size(3, classes)}),
         .loss = loss.view({}),
         .logits_gradient = logits.view({3, classes})};
     entropy.forward(arguments);
@@ -167,7 +167,7 @@ TEST_CASE("linear_cross_entropy asks for products that give the right loss and g
   const auto memory = [&](std::int64_t count) { return TestMemory(engine, f32, count, random); };
   const std::vector<std::int64_t> labels{0, 4, 8, 1, 2, 2, 7};
   const auto [hidden, weight, logits, statistics] =
-      std::tuple(memory(28), memory(36), memory(27), memory(ops::CrossEntropy::statistics_size(7)));
+      std::tuple(memory(28), memory(36), memory(27), memory(ops::CrossEntropy::statistics_size(7, 9)));
   const auto [loss, hidden_sums, weight_sums] = std::tuple(memory(1), memory(28), memory(36));
   const auto multiply = [](const ops::Product& product) {
     const auto at = [](const ops::Tensor& of, std::int64_t row, std::int64_t column) -> float& {
@@ -182,7 +182,7 @@ TEST_CASE("linear_cross_entropy asks for products that give the right loss and g
     }
   };
   const ops::LinearCrossEntropy linear(engine);
-  const ops::Tensor kept = statistics.view({ops::CrossEntropy::statistics_size(7)});
+  const ops::Tensor kept = statistics.view({ops::CrossEntropy::statistics_size(7, 9)});
   ops::LinearCrossEntropyArguments arguments{.hidden = hidden.view({7, 4}),
                                              .weight = weight.view({9, 4}),
                                              .objective = {.labels = {labels.data(), i64, {7}}},

@@ -69,7 +69,7 @@ def class_weights(classes, device):
 @seeded(60)
 @given(
     dtype=DTYPES,
-    classes=st.sampled_from([2, 10, 64, 1001, 9000]),
+    classes=st.sampled_from([2, 10, 64, 1001, 9000, 64000, 96013]),
     layout=LAYOUTS,
     weighted=st.booleans(),
     options=OPTIONS,
@@ -245,10 +245,11 @@ def test_a_divisor_takes_the_place_of_the_count(device):
             torch.testing.assert_close(found, expected)
 
 
-def test_minus_infinity_and_large_logits_are_right(device):
-    logits = torch.randn(4, 5000, device=device) + torch.tensor([[0], [1e4], [-1e4], [0]], device=device)
-    logits[:, 3:4500] = -torch.inf
-    labels = torch.tensor([0, 4999, 1, 2], device=device, dtype=torch.int32)
+@pytest.mark.parametrize("classes", [5000, 100_000, 1_100_000], ids=["one part", "three", "the most"])
+def test_minus_infinity_and_large_logits_are_right(device, classes):
+    logits = torch.randn(4, classes, device=device) + torch.tensor([[0], [1e4], [-1e4], [0]], device=device)
+    logits[:, 3:-500] = -torch.inf
+    labels = torch.tensor([0, classes - 1, 1, 2], device=device, dtype=torch.int32)
     for cap in (None, 30.0):
         assert_as_accurate(
             lambda x, cap=cap: cross_entropy(x, labels, reduction="none", softcap=cap),
@@ -302,10 +303,22 @@ def test_it_takes_pytorchs_other_ranks_and_any_token_count_with_one_kernel(devic
     assert seen.specializations == 1
 
 
-def test_a_tokens_loss_depends_on_neither_its_neighbours_nor_its_layout(device):
-    logits, labels = torch.randn(9, 1001, device=device), torch.arange(9, device=device)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("classes", [1001, 64_001])
+def test_a_tokens_loss_depends_on_neither_its_neighbours_nor_its_layout(device, classes, dtype):
+    logits, labels = torch.randn(9, classes, device=device).to(dtype), torch.arange(9, device=device)
     whole = cross_entropy(logits, labels, reduction="none")
+    assert torch.equal(cross_entropy(laid_out(logits, "every other"), labels, reduction="none"), whole)
     assert torch.equal(cross_entropy(logits[5:6].clone(), labels[5:6], reduction="none"), whole[5:6])
+
+
+def test_the_linear_form_joins_the_parts_of_wide_rows_in_every_chunk(device):
+    hidden, weight = torch.randn(7, 4, device=device), torch.randn(64_001, 4, device=device)
+    labels = labels_for(7, len(weight), device)
+    options = {"reduction": "none", "label_smoothing": 0.125}
+    found = linear_cross_entropy(hidden, weight, labels, chunk_tokens=3, **options)
+    expected = reference(hidden.double() @ weight.double().T, labels, **options)
+    torch.testing.assert_close(found, expected.float())
 
 
 def test_autocast_casts_as_a_linear_layer_and_frozen_weights_get_no_sums(device):

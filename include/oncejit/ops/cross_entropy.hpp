@@ -30,7 +30,7 @@ struct CrossEntropyArguments {
   /// `[tokens, classes]` of f16, bf16 or f32, with any strides.
   Tensor logits;
   Objective objective;
-  /// Dense f32 of `CrossEntropy::statistics_size(tokens)` elements, which forward fills and backward reads.
+  /// Dense f32 of `CrossEntropy::statistics_size` elements, which forward fills and backward reads.
   Tensor statistics;
   /// Forward's output, and backward's input as its gradient: f32, of one element or, unreduced, `[tokens]`.
   Tensor loss;
@@ -47,7 +47,11 @@ class ONCEJIT_API CrossEntropy {
 
   void forward(const CrossEntropyArguments& arguments) const;
   void backward(const CrossEntropyArguments& arguments) const;
-  static constexpr std::int64_t statistics_size(std::int64_t tokens) { return (4 * tokens) + 1; }
+  /// Wide rows are summed in parts of at least this many classes.
+  static constexpr std::int64_t part_classes = 32000;
+  static constexpr std::int64_t statistics_size(std::int64_t tokens, std::int64_t classes) {
+    return (4 * tokens * (1 + (classes / part_classes))) + 1;
+  }
 
   [[nodiscard]] Kernel kernel(DType dtype) const { return template_.specialize({{"T", dtype}}); }
 

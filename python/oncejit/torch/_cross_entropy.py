@@ -17,11 +17,12 @@ OBJECTIVE = (
 
 
 def allocate_loss(
-    rows: Tensor, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any
+    rows: Tensor, classes: int, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any
 ) -> tuple[Tensor, Tensor]:
     """The loss and the statistics."""
     tokens = rows.shape[0]
-    statistics = _native.STATISTICS_PER_TOKEN * tokens + _native.STATISTICS_PER_CALL
+    parts = tokens * (1 + classes // _native.PART_CLASSES)
+    statistics = _native.STATISTICS_PER_PART * parts + _native.STATISTICS_PER_CALL
     return rows.new_empty((tokens,) if reduction == "none" else (), dtype=torch.float32), rows.new_empty(
         statistics, dtype=torch.float32
     )
@@ -49,8 +50,12 @@ def finished(loss: Tensor, labels: Tensor, reduction: str, divisor: Tensor | flo
     return loss if divisor is None else loss / divisor
 
 
+def _allocate(logits: Tensor, *objective: Any) -> tuple[Tensor, Tensor]:
+    return allocate_loss(logits, logits.shape[-1], *objective)
+
+
 def _run(logits: Tensor, *objective: Any) -> tuple[Tensor, Tensor]:
-    loss, statistics = allocate_loss(logits, *objective)
+    loss, statistics = _allocate(logits, *objective)
     _native.cross_entropy(logits, loss, statistics, None, _native.objective(*objective))
     return loss, statistics
 
@@ -81,7 +86,7 @@ def _backward(ctx: Any, loss_gradient: Tensor | None, _: None) -> tuple[Tensor |
 
 
 loss_of_rows = define(
-    f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward
+    f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", _allocate, _run, _save, _backward
 )
 
 

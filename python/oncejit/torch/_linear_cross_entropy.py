@@ -36,7 +36,7 @@ def _allocate(
 ) -> Outputs:
     """The loss, the statistics, and the sums for each gradient that is wanted."""
     return (
-        *allocate_loss(hidden, *objective),
+        *allocate_loss(hidden, weight.shape[0], *objective),
         hidden.new_empty(hidden.shape if for_hidden else 0, dtype=torch.float32),
         hidden.new_empty(weight.shape if for_weight else 0, dtype=torch.float32),
     )

@@ -18,8 +18,8 @@ struct RowPlan {
       parts = std::clamp<std::int64_t>(classes / CrossEntropy::part_classes, 1, most_parts);
     const std::int64_t threads = divide_up(classes, thread_width * parts);
     // Many tiles to a thread spread the cost of the sums at a row's end. But a launch that reads rows twice
-    // takes few rows at a time, so that they stay in the L2 cache.
-    block = measures && writes_gradient ? row_block(divide_up(threads, 4), 128)
+    // gives a multiprocessor one at a time, or two of up to 128 KiB, so that they stay in the caches.
+    block = measures && writes_gradient ? row_block(divide_up(threads, 4), 128, threads <= 4096 ? 512 : 1024)
                                         : row_block(divide_up(threads, 8), 128, 256);
     part_width = divide_up(threads, 16) * 16 * thread_width;
     grid = {divide_up(rows, block.y), parts};

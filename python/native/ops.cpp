@@ -240,11 +240,10 @@ void bind_operations(nb::module_& module) {
   bind_operation(module, "paged_attention", paged_attention);
   bind_operation(module, "paged_attention_workspace_size", paged_attention_workspace_size);
   bind_operation(module, "decode_step", decode_step);
-  // The terms of `statistics_size`, which a tracer needs as arithmetic on its symbols.
-  constexpr std::int64_t for_a_call = ops::CrossEntropy::statistics_size(0, 0);
-  module.attr("STATISTICS_PER_CALL") = for_a_call;
-  module.attr("STATISTICS_PER_PART") = ops::CrossEntropy::statistics_size(1, 0) - for_a_call;
-  module.attr("PART_CLASSES") = ops::CrossEntropy::part_classes;
+  bind_operation(module, "statistics_size", ops::CrossEntropy::statistics_size);
+  module.attr("STATISTICS_PER_TOKEN") =
+      ops::CrossEntropy::statistics_size(1, 0) - ops::CrossEntropy::statistics_size(0, 0);
+  module.attr("STATISTICS_PER_CALL") = ops::CrossEntropy::statistics_size(0, 0);
 }
 
 }  // namespace oncejit::python

@@ -40,7 +40,7 @@ struct RowPlan {
 
 CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective& objective,
                                            const Tensor& statistics, std::int64_t tokens,
-                                           std::int64_t classes)
+                                           std::int64_t classes, bool measures)
     : checks_(checks),
       objective_(objective),
       statistics_(static_cast<float*>(statistics.data)),
@@ -61,7 +61,8 @@ CrossEntropyLaunches::CrossEntropyLaunches(const Checks& checks, const Objective
     checks.refuse("the class weights are {}, but must be [{}]", to_string(weights), classes);
   }
   if (weights) checks.dense_floats({"class_weights", weights}, classes);
-  checks.dense_floats({"statistics", statistics}, CrossEntropy::statistics_size(tokens, classes));
+  checks.dense_floats({"statistics", statistics},
+                      CrossEntropy::statistics_size(tokens, measures ? classes : 0));
   if (!(objective.label_smoothing >= 0) || objective.label_smoothing > 1) {
     checks.refuse("label_smoothing is {}, but must be from 0 to 1", objective.label_smoothing);
   }
@@ -163,7 +164,7 @@ void run_cross_entropy(const CrossEntropy& operation, const CrossEntropyArgument
     checks.refuse("logits is {}, but must be [tokens, classes]", to_string(given.logits));
   checks.floating(logits);
   const CrossEntropyLaunches launches(checks, given.objective, given.statistics, given.logits.shape[0],
-                                      given.logits.shape[1]);
+                                      given.logits.shape[1], !backward);
   launches.check_loss(loss, !backward);
   const Launch launch{.stream = given.stream,
                       .device = checks.common_device({logits, labels, weights, statistics, loss, gradient})};

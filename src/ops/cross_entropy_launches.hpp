@@ -12,7 +12,7 @@ class CrossEntropyLaunches {
  public:
   /// Checks the objective and the statistics against logits of `[tokens, classes]`.
   CrossEntropyLaunches(const Checks& checks, const Objective& objective, const Tensor& statistics,
-                       std::int64_t tokens, std::int64_t classes);
+                       std::int64_t tokens, std::int64_t classes, bool measures = true);
 
   /// A loss, or its gradient, which alone may have gaps.
   void check_loss(Named loss, bool is_output) const;

@@ -321,6 +321,18 @@ def test_the_linear_form_joins_the_parts_of_wide_rows_in_every_chunk(device):
     torch.testing.assert_close(found, expected.float())
 
 
+def test_a_wide_row_leaves_nothing_unwritten_in_the_outputs(device):
+    hidden, weight = torch.randn(3, 4, device=device), torch.randn(64_001, 4, device=device)
+    objective = labels_for(3, len(weight), device), None, "mean", -100, 0.0, None, 0.0
+    calls = {
+        torch.ops.oncejit.cross_entropy.default: ((hidden @ weight.T).requires_grad_(),),
+        torch.ops.oncejit.linear_cross_entropy.default: (hidden, weight, False, False, None, 2),
+    }
+    for operation, inputs in calls.items():
+        assert operation(*inputs, *objective)[1].shape == (4 * 3 + 1,)
+        torch.library.opcheck(operation, (*inputs, *objective))
+
+
 def test_autocast_casts_as_a_linear_layer_and_frozen_weights_get_no_sums(device):
     hidden, weight = (
         torch.randn(2, 3, 16, device=device, requires_grad=True),

@@ -30,7 +30,8 @@ struct CrossEntropyArguments {
   /// `[tokens, classes]` of f16, bf16 or f32, with any strides.
   Tensor logits;
   Objective objective;
-  /// Dense f32 of `CrossEntropy::statistics_size` elements, which forward fills and backward reads.
+  /// Dense f32 of `CrossEntropy::statistics_size` elements, which forward fills. Backward reads only
+  /// the first `statistics_size(tokens, 0)`; the rest is scratch.
   Tensor statistics;
   /// Forward's output, and backward's input as its gradient: f32, of one element or, unreduced, `[tokens]`.
   Tensor loss;

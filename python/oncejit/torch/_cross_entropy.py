@@ -16,16 +16,24 @@ OBJECTIVE = (
 )
 
 
+def _kept_statistics(rows: Tensor) -> int:
+    return _native.STATISTICS_PER_TOKEN * rows.shape[0] + _native.STATISTICS_PER_CALL
+
+
 def allocate_loss(
-    rows: Tensor, classes: int, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any
+    rows: Tensor, labels: Tensor, class_weights: Tensor | None, reduction: str, *rest: Any, classes: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The loss and the statistics."""
+    """The loss and the statistics, which with `classes` end in the scratch that forward needs."""
     tokens = rows.shape[0]
-    parts = tokens * (1 + classes // _native.PART_CLASSES)
-    statistics = _native.STATISTICS_PER_PART * parts + _native.STATISTICS_PER_CALL
+    statistics = _native.statistics_size(tokens, classes) if classes else _kept_statistics(rows)
     return rows.new_empty((tokens,) if reduction == "none" else (), dtype=torch.float32), rows.new_empty(
         statistics, dtype=torch.float32
     )
+
+
+def drop_scratch(statistics: Tensor, rows: Tensor) -> None:
+    """An output must have the same bits every time, and parts of the scratch are never written."""
+    statistics.resize_(_kept_statistics(rows))
 
 
 def objective_of(
@@ -50,13 +58,10 @@ def finished(loss: Tensor, labels: Tensor, reduction: str, divisor: Tensor | flo
     return loss if divisor is None else loss / divisor
 
 
-def _allocate(logits: Tensor, *objective: Any) -> tuple[Tensor, Tensor]:
-    return allocate_loss(logits, logits.shape[-1], *objective)
-
-
 def _run(logits: Tensor, *objective: Any) -> tuple[Tensor, Tensor]:
-    loss, statistics = _allocate(logits, *objective)
+    loss, statistics = allocate_loss(logits, *objective, classes=logits.shape[-1])
     _native.cross_entropy(logits, loss, statistics, None, _native.objective(*objective))
+    drop_scratch(statistics, logits)
     return loss, statistics
 
 
@@ -86,7 +91,7 @@ def _backward(ctx: Any, loss_gradient: Tensor | None, _: None) -> tuple[Tensor |
 
 
 loss_of_rows = define(
-    f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", _allocate, _run, _save, _backward
+    f"cross_entropy(Tensor logits, {OBJECTIVE}) -> (Tensor, Tensor)", allocate_loss, _run, _save, _backward
 )
 
 

@@ -9,6 +9,7 @@ from oncejit.torch._cross_entropy import (
     OBJECTIVE,
     Reduction,
     allocate_loss,
+    drop_scratch,
     finished,
     loss_of_rows,
     objective_of,
@@ -33,10 +34,11 @@ def _allocate(
     upstream: Tensor | None,
     chunk: int | None,
     *objective: Any,
+    classes: int = 0,
 ) -> Outputs:
     """The loss, the statistics, and the sums for each gradient that is wanted."""
     return (
-        *allocate_loss(hidden, weight.shape[0], *objective),
+        *allocate_loss(hidden, *objective, classes=classes),
         hidden.new_empty(hidden.shape if for_hidden else 0, dtype=torch.float32),
         hidden.new_empty(weight.shape if for_weight else 0, dtype=torch.float32),
     )
@@ -52,7 +54,7 @@ def _run(
     *objective: Any,
 ) -> Outputs:
     outputs = loss, statistics, hidden_sums, weight_sums = _allocate(
-        hidden, weight, for_hidden, for_weight, upstream, chunk, *objective
+        hidden, weight, for_hidden, for_weight, upstream, chunk, *objective, classes=len(weight)
     )
     logits = hidden.new_empty(
         min(chunk, max(len(hidden), 1)) if chunk else _native.chunk_tokens(len(hidden)), len(weight)
@@ -80,6 +82,7 @@ def _run(
             multiply,
             _native.objective(*objective),
         )
+    drop_scratch(statistics, hidden)
     return outputs
 
 

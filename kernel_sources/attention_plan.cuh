@@ -61,10 +61,12 @@ ONCEJIT_DEVICE Span* copied_spans() {
   return spans;
 }
 
-ONCEJIT_DEVICE bool is_small(const Arguments& arguments) { return arguments.sequences <= threads; }
+ONCEJIT_DEVICE bool plans_early(const Arguments& arguments) {
+  return kernels_overlap && arguments.sequences <= threads;
+}
 
 ONCEJIT_DEVICE Span span_of(const Arguments& arguments, u32 number) {
-  return is_small(arguments) ? copied_spans()[number] : read_span(arguments, number);
+  return plans_early(arguments) ? copied_spans()[number] : read_span(arguments, number);
 }
 
 /// With few rows the warps share out the tokens. With more, 2 to the power of this take a tile of rows

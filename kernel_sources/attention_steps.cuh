@@ -68,7 +68,7 @@ struct Step {
 
   ONCEJIT_DEVICE bool has_tokens() const { return start < end; }
 
-  /// Past the end the last token is read again, with no weight. Unused slots and cells are never touched.
+  /// Past the end the last token is read again, with no weight. Other slots and cells are left alone.
   template <class Word = u32>
   ONCEJIT_DEVICE Place place(const Arguments& arguments, const Item<Piece>& of) const {
     if (!has_tokens()) return {};

@@ -47,8 +47,8 @@ ONCEJIT_DEVICE float factor_of(const GradientScale& scale, u32 row) {
 
 template <class T>
 ONCEJIT_DEVICE float capped(float logit, float cap) {
-  if constexpr (sizeof(T) == 4) return cap * tanhf(logit / cap);
-  return fmaf(-2 * cap, quick_inverse(quick_exp(logit * (2 * quick_inverse(cap))) + 1), cap);
+  // A 16-bit logit's own rounding is as large as the approximation's error.
+  return cap * (sizeof(T) == 4 ? tanhf(logit / cap) : quick_tanh(logit * quick_inverse(cap)));
 }
 
 // One token's logits, as a thread sees it.

@@ -149,13 +149,13 @@ ONCEJIT_DEVICE void prefetch_keys(const Arguments& arguments, const Item<Piece>&
 /// A small batch is planned before the wait, and again only if that kernel changed a span.
 template <class Piece>
 ONCEJIT_DEVICE Place begin(const Arguments& arguments, Item<Piece>& item) {
-  const bool copies = is_small(arguments) && threadIdx.x < arguments.sequences;
-  bool sure = !is_small(arguments) || blockIdx.y >= arguments.wave_shares;
+  const bool copies = plans_early(arguments) && threadIdx.x < arguments.sequences;
+  bool sure = !plans_early(arguments) || blockIdx.y >= arguments.wave_shares;
   if (sure) wait_for_previous_kernel();
   Span span = copies ? read_span<volatile u32>(arguments, threadIdx.x, sure) : Span{};
 #pragma unroll 1
   for (;; sure = true) {
-    copied_spans()[threadIdx.x] = span;
+    if (kernels_overlap) copied_spans()[threadIdx.x] = span;
     find_first(item, arguments);
     if (!sure) {
       prefetch_keys(arguments, item);

@@ -72,6 +72,17 @@ ONCEJIT_DEVICE float quick_inverse(float value) {
 #endif
 }
 
+/// Off by at most 2^-11 of itself, as an f16 is, or by 10^-6.
+ONCEJIT_DEVICE float quick_tanh(float value) {
+#if defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 750
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+#else
+  return fmaf(-2, quick_inverse(quick_exp(2 * value) + 1), 1);
+#endif
+}
+
 /// The same value, but the compiler forgets what it is. What follows from it is then worked out here, not
 /// before the loops around, where it would hold registers all the while.
 ONCEJIT_DEVICE u32 opaque(u32 value) {
@@ -82,6 +93,13 @@ ONCEJIT_DEVICE u32 opaque(u32 value) {
 #endif
   return value;
 }
+
+/// Whether work done before the wait can gain anything. The emulator says so too, to run such code.
+#if defined(ONCEJIT_EMULATOR) || (defined(ONCEJIT_CUDA) && __CUDA_ARCH__ >= 900)
+constexpr bool kernels_overlap = true;
+#else
+constexpr bool kernels_overlap = false;
+#endif
 
 /// A kernel launched with `overlap` calls this before it touches memory that earlier kernels use.
 ONCEJIT_DEVICE void wait_for_previous_kernel() {

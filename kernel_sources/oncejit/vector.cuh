@@ -44,12 +44,11 @@ ONCEJIT_DEVICE Vector<T, count> load(const T* from) {
   return *reinterpret_cast<const Vector<T, count>*>(from);
 }
 
-/// The same with only `T`'s own alignment, in pieces of up to 4 bytes. It touches nothing outside the vector.
+/// The same with only `T`'s own alignment, in several loads. It touches nothing outside the vector.
 template <class T, int count = vector_width<T>>
 ONCEJIT_DEVICE Vector<T, count> load_unaligned(const T* from) {
-  static_assert(sizeof(T) >= 2);
   Vector<T, count> vector;
-  if constexpr (sizeof(T) > 2) {
+  if constexpr (sizeof(T) != 2 || count == 1) {
 #pragma unroll
     for (int i = 0; i < count; ++i) vector[i] = from[i];
   } else {

@@ -165,12 +165,12 @@ TEST_CASE("vectors load, convert and store every element") {
 
 TEST_CASE("an unaligned load gives the elements from any offset") {
   KernelBody body(R"(
-      using Word = Vector<u16, 2>;
       const auto* halves = reinterpret_cast<const u16*>(in) + threadIdx.x;
       const auto wide = load_unaligned(halves);
       for (int i = 0; i < 8; ++i) out[11 * threadIdx.x + i] = wide[i];
-      const Word narrow = load_unaligned<u16, 2>(halves);
-      out[11 * threadIdx.x + 8] = narrow[0], out[11 * threadIdx.x + 9] = narrow[1];
+      const auto narrow = load_unaligned<u16, 2>(halves);
+      out[11 * threadIdx.x + 8] = narrow[1] - 1;
+      out[11 * threadIdx.x + 9] = load_unaligned<u16, 1>(halves + 1)[0];
       out[11 * threadIdx.x + 10] = load_unaligned(in + threadIdx.x / 2)[3] % 65536;)",
                   with_prelude);
   std::vector<int> in;
@@ -180,6 +180,16 @@ TEST_CASE("an unaligned load gives the elements from any offset") {
     for (const int i : {0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 6 - (start % 2)}) expected.push_back(100 + start + i);
   }
   CHECK(body.run<int>({.block = 9}, expected.size(), in) == expected);
+}
+
+TEST_CASE("quick_tanh keeps its bound from tiny values to infinity") {
+  KernelBody body("out[threadIdx.x] = quick_tanh(in[threadIdx.x]);", with_prelude);
+  const std::vector<float> in{0, 1e-5F, -0.01F, 0.3F, -1, 2.5F, 9, -100, INFINITY, -INFINITY};
+  const std::vector<float> out = body.run<float>({.block = in.size()}, in.size(), in);
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    const double expected = std::tanh(static_cast<double>(in[i]));
+    CHECK(std::abs(out[i] - expected) <= std::max(std::abs(expected) / 2048, 1e-6));
+  }
 }
 
 // Not on a GPU, where a fault spoils the context for the rest of the process.

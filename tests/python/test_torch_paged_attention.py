@@ -280,7 +280,7 @@ LATE_COPY = """
 #pragma oncejit kernel late_copy
 __global__ void late_copy(int* to, const int* from) {
   oncejit::release_next_kernel();
-  for (const long long start = clock64(); clock64() - start < 20000000;) {}
+  for (const long long start = clock64(); clock64() - start < 200000000;) {}
   to[threadIdx.x] = from[threadIdx.x];
 }
 """
@@ -299,6 +299,8 @@ __global__ void late_copy(int* to, const int* from) {
     ],
 )
 def test_it_sees_what_the_previous_kernel_writes_while_they_overlap(cuda, name, stale):
+    if torch.version.hip or torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs a GPU that overlaps kernels")
     batch = Batch([3000, 500, 40], [2, 1, 3], kv_heads=8, device=cuda)
     expected = batch.run()
     written = getattr(batch, name).view(-1)[: len(stale)]

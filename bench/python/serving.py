@@ -123,6 +123,13 @@ def by_xqa(workspace: Tensor, batch: Batch) -> Work:
     )
 
 
+def time_apart(works: list[Work]) -> float:
+    """With an ordinary kernel between the calls, less that kernel's own time."""
+    between = random(1).neg_
+    apart = [partial(lambda work: (between(), work()), work) for work in works]
+    return kernel_time(apart) - kernel_time([between] * 100)
+
+
 def measure_attention(shape: Shape) -> None:
     batches = [Batch(shape) for _ in range(set_count(shape.bytes_read()))]
     makers: dict[str, Callable[[Batch], Work]] = {"oncejit": by_oncejit}
@@ -144,7 +151,10 @@ def measure_attention(shape: Shape) -> None:
                 raise
             print(f"{name} cannot run {shape.title}: {error}"[:300])
             continue
-        figures[name] = kernel_time(works * max(20 // len(works), 1))
+        works *= max(20 // len(works), 1)
+        figures[name] = kernel_time(works)
+        if name == "oncejit":
+            figures["with no overlap"] = time_apart(works)
     show(f"attention {shape.title}", figures)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import random as shapes
 import time
 from collections.abc import Callable
@@ -50,6 +51,8 @@ def rope_of(name: str) -> Rope:
     if name == "oncejit in place":
         return partial(oncejit.torch.rope, inplace=True)
     if name == "Liger":
+        # Beside QuACK it would pick its CuTe kernel, which compiles far more often than a plain install's.
+        os.environ["LIGER_KERNEL_IMPL_ROPE"] = "nvidia-triton"
         return liger("transformers.rope").liger_rotary_pos_emb
     from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
